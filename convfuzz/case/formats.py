@@ -1,9 +1,9 @@
 """Number formats: how many bits each keeps, its range, and its NumPy type."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -44,14 +44,23 @@ FORMATS = {
     DType.I32: Format(24, 2.0**31 - 1, 2.0**-126),
 }
 
-NUMPY_TYPES: dict[DType, np.dtype[Any]] = {
-    DType.F16: np.dtype(np.float16),
-    DType.BF16: np.dtype(ml_dtypes.bfloat16),
-    DType.F32: np.dtype(np.float32),
-    DType.F64: np.dtype(np.float64),
-    DType.I8: np.dtype(np.int8),
-    DType.I32: np.dtype(np.int32),
+_NUMPY_TYPES: dict[DType, type[np.generic]] = {
+    DType.F16: np.float16,
+    DType.F32: np.float32,
+    DType.F64: np.float64,
+    DType.I8: np.int8,
+    DType.I32: np.int32,
 }
+
+
+@cache
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    if dtype is DType.BF16:
+        import ml_dtypes  # Not before it is needed: version 0.7 takes most of a second to import.
+
+        bfloat16: type[np.generic] = ml_dtypes.bfloat16
+        return np.dtype(bfloat16)
+    return np.dtype(_NUMPY_TYPES[dtype])
 
 
 def rounded(values: Array, dtype: DType) -> Array:
@@ -59,4 +68,4 @@ def rounded(values: Array, dtype: DType) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype.itemsize == 2:
             values = values.astype(np.float32)
-        return values.astype(NUMPY_TYPES[dtype])
+        return values.astype(numpy_type(dtype))

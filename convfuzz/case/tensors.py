@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from convfuzz.case.formats import NUMPY_TYPES, Array, rounded
+from convfuzz.case.formats import Array, numpy_type, rounded
 from convfuzz.case.kinds import DataKind, DType, Role
 from convfuzz.case.model import Case, shape_text
 from convfuzz.errors import UserError
@@ -44,7 +44,7 @@ def conform(case: Case, role: Role, array: Array) -> Array:
     """`array` as the tensor `role` of `case`, or an error that says why it can't be."""
     placement = case.placements[role]
     if array.dtype.kind == "V" and array.dtype.itemsize == 2 and not array.dtype.names:
-        array = array.view(NUMPY_TYPES[DType.BF16])  # What np.save makes of bfloat16.
+        array = array.view(numpy_type(DType.BF16))  # What np.save makes of bfloat16.
     elif array.dtype.kind not in "fiub":
         raise UserError(f"{role} holds {array.dtype}, not real numbers.")
     if role is Role.BIAS and array.shape == (placement.size,):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from convfuzz.case import data, tensors
 from convfuzz.case.data import Source
-from convfuzz.case.formats import NUMPY_TYPES
+from convfuzz.case.formats import numpy_type
 from convfuzz.case.kinds import DataKind, DType, Fuse, Mode, Role
 from convfuzz.case.model import Case
 from convfuzz.export.text import cpp, python
@@ -162,7 +162,7 @@ def _file_name(case: Case, role: Role) -> str:
 
 
 def _type(dtype: DType) -> Settings:
-    numpy = NUMPY_TYPES[dtype].name
+    numpy = numpy_type(dtype).name
     return {"name": str(dtype), "size": dtype.itemsize, "poison": f"0x{POISON[dtype]:X}", "numpy": numpy}
 
 

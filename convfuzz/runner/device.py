@@ -13,7 +13,7 @@ import cupy
 import numpy as np
 
 from convfuzz.case import tensors
-from convfuzz.case.formats import NUMPY_TYPES
+from convfuzz.case.formats import numpy_type
 from convfuzz.case.kinds import DataKind, Op, Role
 from convfuzz.case.model import Case
 from convfuzz.oracle import structs
@@ -91,7 +91,7 @@ class DeviceLane(Lane):
         placement = self._case.placements[role]
         memory = cupy.cuda.UnownedMemory(self._addresses[role], placement.span_bytes, self)
         pointer = cupy.cuda.MemoryPointer(memory, 0)
-        return cupy.ndarray(placement.shape, NUMPY_TYPES[placement.dtype], pointer, placement.byte_strides)
+        return cupy.ndarray(placement.shape, numpy_type(placement.dtype), pointer, placement.byte_strides)
 
     def capacity(self, case: Case, launches: Sequence[Launch]) -> int:
         result = case.placements[case.result]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convfuzz.case.formats import NUMPY_TYPES, Array
+from convfuzz.case.formats import Array, numpy_type
 from convfuzz.case.kinds import Role
 from convfuzz.case.model import Case
 from convfuzz.case.placement import Placement
@@ -43,7 +43,7 @@ class _Guarded:
             self._memory[self._start : self._end] = fill
 
     def view(self, placement: Placement) -> Array:
-        dtype = NUMPY_TYPES[placement.dtype]
+        dtype = numpy_type(placement.dtype)
         return np.ndarray(placement.shape, dtype, self._memory, self._start, placement.byte_strides)
 
     def strays(self) -> list[Stray]:

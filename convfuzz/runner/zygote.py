@@ -36,11 +36,14 @@ def main(control_descriptor: int, notepad_descriptor: int, pickled_spec: str) ->
         preload(spec)
     importlib.import_module("convfuzz.runner.child")
     gc.freeze()  # The sandbox's collections then skip all that was imported.
-    child = 0
+    child, restarting = 0, False
     with contextlib.suppress(ConnectionError):
         while True:
             request, descriptors, _, _ = socket.recv_fds(control, 1, 1)
             if request == SPAWN:
+                if restarting:  # A first sandbox may never need this slow import; later ones share it.
+                    importlib.import_module("ml_dtypes")
+                restarting = True
                 child = os.fork()
                 if child == 0:
                     control.close()
