@@ -1,7 +1,9 @@
 """`convfuzz run shapes`: what each target makes of sizes along one axis, inconsistent ones included."""
 
+import contextlib
 import itertools
 import json
+import os
 import shlex
 import time
 from collections import Counter
@@ -15,13 +17,15 @@ from convfuzz.cli.output import Exit, Output, plain
 from convfuzz.errors import UserError
 from convfuzz.generate.config import Config, Shapes
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.runner.survey import Finding, Survey, survey
+from convfuzz.runner.survey import BATCH, Finding, Survey, survey
 from convfuzz.targets.shapes import REFUSED, Answer, Axis, Fit, Question
 from convfuzz.targets.spec import TargetKind, TargetSpec, has_nvidia_gpu, resolve
 
 _ON_CPU = (TargetKind.ONEDNN, TargetKind.TORCH)
 _ON_GPU = (TargetKind.CUDNN, TargetKind.TORCH_CUDA)
 _MOST_QUESTIONS = 10**6
+# On a GPU each has a context of its own, of up to 1 GiB.
+_MOST_PROCESSES = 6
 _MOST_ROWS = 24
 _MARK = "!"
 _DEPARTURES = (
@@ -87,18 +91,21 @@ def _surveys(
     specs = [resolve(target, library)] if chosen else [TargetSpec(kind) for kind in kinds]
     if specs[0].kind not in (*_ON_GPU, *_ON_CPU):
         raise UserError(f"{specs[0].option} takes only valid cases. Ask {', '.join(_ON_GPU + _ON_CPU)}.")
-    loaded = 0
+    loaded, processes = 0, min(len(os.sched_getaffinity(0)), _MOST_PROCESSES, -(-len(questions) // BATCH))
     for spec in specs:
-        with Sandbox(spec) as sandbox:
+        with contextlib.ExitStack() as stack:
+            sandboxes = [stack.enter_context(Sandbox(spec)) for _ in range(processes)]
             try:
-                version = sandbox.environment.versions["version"]
+                version = sandboxes[0].environment.versions["version"]
             except UserError as error:
                 if chosen:
                     raise
                 output.say(f"Leaving out {spec.label}: {error}", "dim")
                 continue
             output.say(f"Asking {spec.label} {version}.")
-            result = survey(sandbox, questions)
+            result = survey(
+                sandboxes, questions, lambda done: output.say(f"  {done:,} of {len(questions):,}", "dim")
+            )
         if result.unasked:
             output.say(f"{spec.label} kept dying, so {result.unasked:,} questions have no answer.", "yellow")
         loaded += 1

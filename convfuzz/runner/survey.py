@@ -1,6 +1,7 @@
-"""Puts questions about sizes to a target in its sandbox, and confirms what it shouldn't have done."""
+"""Puts questions about sizes to a target in its sandboxes, and confirms what it shouldn't have done."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from convfuzz.runner.process import Died
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.shapes import Answer, Answers, Question
 
-_AT_ONCE = 2048
-# Finding the question behind a death takes about a dozen fresh processes.
+BATCH = 512
+# Finding the question behind a death takes about ten fresh processes.
 _MOST_DEATHS = 5
+_TICK_SECONDS = 5.0
 
 
 class Finding(NamedTuple):
@@ -32,25 +34,50 @@ class Survey:
     """Questions left out because the target died too often."""
 
 
-def survey(sandbox: Sandbox, questions: Sequence[Question]) -> Survey:
-    """`questions` are distinct, and the smallest come first."""
+def survey(
+    sandboxes: Sequence[Sandbox], questions: Sequence[Question], tick: Callable[[int], None] = lambda _: None
+) -> Survey:
+    """`questions` are distinct, and the smallest come first. Now and then `tick` hears how many are done."""
     result = Survey()
-    waiting = [questions[start : start + _AT_ONCE] for start in reversed(range(0, len(questions), _AT_ONCE))]
-    while waiting and len(result.findings) < _MOST_DEATHS:
-        batch = waiting.pop()
+    waiting = [questions[start : start + BATCH] for start in reversed(range(0, len(questions), BATCH))]
+    answered: list[tuple[Sequence[Question], Answers]] = []
+    with ThreadPoolExecutor(len(sandboxes)) as pool:
+        asking = [pool.submit(_work, each, waiting, answered, result.findings) for each in sandboxes]
         try:
-            for interface, answers in _ask(sandbox, batch).items():
-                result.answers.setdefault(interface, {}).update(zip(batch, answers, strict=True))
+            while wait(asking, _TICK_SECONDS).not_done:
+                tick(sum(len(batch) for batch, _ in answered))
+        finally:
+            waiting.clear()  # After Ctrl-C, the threads end with the batches that they have.
+    for each in asking:
+        each.result()
+    for batch, interfaces in sorted(answered, key=lambda pair: pair[0][0]):
+        for interface, answers in interfaces.items():
+            result.answers.setdefault(interface, {}).update(zip(batch, answers, strict=True))
+    result.unasked = len(questions) - sum(len(batch) for batch, _ in answered) - len(result.findings)
+    result.findings.sort(key=lambda finding: finding.question)
+    result.findings += _accepted_invalid(sandboxes[0], result.answers)
+    return result
+
+
+def _work(
+    sandbox: Sandbox,
+    waiting: list[Sequence[Question]],
+    answered: list[tuple[Sequence[Question], Answers]],
+    deaths: list[Finding],
+) -> None:
+    """Takes batches from the end of `waiting`, and halves one that the target dies of."""
+    while len(deaths) < _MOST_DEATHS:
+        try:
+            batch = waiting.pop()
+        except IndexError:
+            return
+        try:
+            answered.append((batch, _ask(sandbox, batch)))
         except Died:
             if len(batch) > 1:
                 waiting += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
             elif death := _death_alone(sandbox, batch[0]):
-                result.findings.append(death)
-            else:
-                result.unasked += 1
-    result.unasked += sum(map(len, waiting))
-    result.findings += _accepted_invalid(sandbox, result.answers)
-    return result
+                deaths.append(death)
 
 
 def _ask(sandbox: Sandbox, questions: Sequence[Question]) -> Answers:

@@ -114,19 +114,31 @@ def test_a_crash_is_traced_to_its_question_and_the_rest_are_answered():
             raise Died("crash", "signal 11", None)
         return question.fit is Fit.CONSISTENT
 
-    result = survey(Planted(rule), QUESTIONS)
+    result = survey([Planted(rule)], QUESTIONS)
     assert [(each.verdict, each.question) for each in result.findings] == [(Verdict.CRASH, QUESTIONS[17])]
     assert len(result.answers["example"]) == len(QUESTIONS) - 1
 
 
 def test_an_acceptance_that_does_not_recur_alone_is_no_finding():
-    assert not survey(Planted(lambda _, alone: not alone), QUESTIONS).findings
-    assert len(survey(Planted(lambda *_: True), QUESTIONS).findings) == 2
+    assert not survey([Planted(lambda _, alone: not alone)], QUESTIONS).findings
+    assert len(survey([Planted(lambda *_: True)], QUESTIONS).findings) == 2
 
 
 def test_a_target_that_always_dies_is_given_up():
     def rule(*_):
         raise Died("crash", "signal 11", None)
 
-    result = survey(Planted(rule), QUESTIONS)
+    result = survey([Planted(rule)], QUESTIONS)
     assert 0 < len(result.findings) == len(QUESTIONS) - result.unasked < len(QUESTIONS)
+
+
+def test_several_sandboxes_give_the_answers_and_findings_of_one(monkeypatch):
+    def rule(question, _):
+        if question == QUESTIONS[17]:
+            raise Died("crash", "signal 11", None)
+        return question.fit is not Fit.TOO_LONG
+
+    monkeypatch.setattr("convfuzz.runner.survey.BATCH", 4)
+    alone = survey([Planted(rule)], QUESTIONS)
+    assert len(alone.findings) == 2
+    assert survey([Planted(rule) for _ in range(3)], QUESTIONS) == alone
