@@ -81,7 +81,7 @@ def screen(session: Session, cases: list[Case]) -> float:
     for serial, case in enumerate(cases):
         session.start(serial, Job(case))
     while session.busy:
-        session.finish_oldest()
+        session.advance()
     return time.perf_counter() - began
 
 

@@ -14,6 +14,7 @@ _BATCHES_PER_SECOND = 250
 _LONGEST_BATCH_SECONDS = 6.0
 _FIRST_BATCH = 8
 _LARGEST_BATCH = 4096
+_SHRINKS_TO = 4
 # One batch runs while the next waits at the worker.
 _QUEUED = 2
 # A worker that fails at a batch rests, twice as long each time in a row, so that the others get the cases.
@@ -153,8 +154,9 @@ class Crew:
     def _batch(self, member: Member) -> Screen | None:
         ledger, size = member.coverage.ledger, member.batch
         if (remaining := ledger.remaining) is not None:
-            # Batches shrink toward the end, so that all workers finish together.
-            size = min(size, remaining // ((_QUEUED + 1) * self._farm.size) + 1)
+            # Batches shrink toward the end, so that all workers finish together; but each ends in a wait.
+            share = remaining // ((_QUEUED + 1) * self._farm.size) + 1
+            size = min(size, max(share, min(size // _SHRINKS_TO, remaining // self._farm.size)))
         if not (indices := ledger.lend(size)):
             return None
         lines = None if self._lines is None else tuple(self._lines[indices.start : indices.stop])

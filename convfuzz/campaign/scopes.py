@@ -24,7 +24,7 @@ class Scopes:
         plans = self._plans
         digest = hashlib.shake_128(f"plans {self._seed} {i}".encode()).digest(_DRAWS.size)
         unlisted, knobs = (draw / 2**32 for draw in _DRAWS.unpack(digest))
-        # Jobs are sent a dozen ahead of their results, so only one at a time may run up the bill.
+        # Jobs are sent well ahead of their results, so only one at a time may run up the bill.
         affordable = not self._compiling and self._compiling_seconds < plans.compiled_share * self._seconds
         self._compiling |= affordable
         return Scope(

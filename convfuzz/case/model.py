@@ -185,7 +185,7 @@ class Case:
     def inputs(self) -> tuple[Role, ...]:
         return self.factors if self.fuse is Fuse.NONE else (*self.factors, Role.BIAS)
 
-    @property
+    @cached_property
     def data_kind(self) -> DataKind:
         return DataKind(self.data.partition(":")[0])
 

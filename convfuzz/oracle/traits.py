@@ -1,6 +1,7 @@
 """What a plan says about its own arithmetic. Its error bound follows from this and the case."""
 
 from enum import StrEnum
+from functools import cache
 from typing import NamedTuple
 
 
@@ -26,5 +27,10 @@ class Traits(NamedTuple):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        flags = [name.replace("_", "-") for name in self._fields[1:] if getattr(self, name)]
-        return tuple(flags if self.algorithm is Algorithm.DIRECT else [str(self.algorithm), *flags])
+        return _notes(self)
+
+
+@cache
+def _notes(traits: Traits) -> tuple[str, ...]:
+    flags = [name.replace("_", "-") for name in traits._fields[1:] if getattr(traits, name)]
+    return tuple(flags if traits.algorithm is Algorithm.DIRECT else [str(traits.algorithm), *flags])

@@ -41,7 +41,7 @@ def _serve(spec: TargetSpec, connection: Connection, notepad: Notepad) -> None:
     connection.send(describe(spec, target))
     while True:
         if session.busy and not connection.poll():
-            session.finish_oldest()
+            session.advance()
             continue
         kind, *arguments = connection.recv()
         if kind == "job":

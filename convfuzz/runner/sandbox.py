@@ -20,8 +20,11 @@ from convfuzz.runner.process import Died, Process
 from convfuzz.targets.base import EVERY_ENGINE, Scope
 from convfuzz.targets.spec import TargetSpec
 
-# Jobs on their way at once: enough to keep every GPU lane fed.
+# Jobs on their way at once: enough to keep every GPU lane fed while the oldest is slow.
 _WINDOW = 12
+_GPU_WINDOW = 32
+# From this many multiplications on, each plan runs alone, under a deadline of its own.
+_LARGE_WORK = 2**33
 HISTORY = 64
 # How often a job starts again after a death that isn't its own.
 _RETRIES = 3
@@ -198,12 +201,13 @@ class Sandbox:
     def _top_up(
         self, fresh: Iterator[Job], waiting: deque[_Open], sent: dict[int, _Open], every_plan: bool
     ) -> None:
-        while len(sent) < _WINDOW and not any(each.job.careful for each in sent.values()):
+        window = _GPU_WINDOW if self._environment and self._environment.on_gpu else _WINDOW
+        while len(sent) < window and not any(each.job.careful for each in sent.values()):
             if not waiting:
                 job = next(fresh, None)
                 if job is None:
                     return
-                waiting.append(_Open(job))
+                waiting.append(_Open(replace(job, careful=True) if job.case.work >= _LARGE_WORK else job))
             job = waiting[0].job
             digest = tensors.digest_of(job.case)
             if waiting[0].abandoned or (

@@ -14,6 +14,9 @@ from convfuzz.runner.lane import REFUSALS, Lane, Launch
 from convfuzz.runner.notepad import Notepad, Phase
 from convfuzz.targets.base import Plan, Target, Unsupported, selects
 
+# CUDA can't wait for the first of several streams. This is far shorter than a process's turn on a shared GPU.
+_POLL_SECONDS = 1e-4
+
 
 @dataclass
 class _Flight:
@@ -28,6 +31,8 @@ class _Flight:
     """The submitted launches, plan by plan."""
     runs: list[Run] = field(default_factory=list)
     seconds: float = 0.0
+    landed: bool = False
+    """Its runs are judged, and its lane is free."""
 
 
 class Session:
@@ -51,8 +56,8 @@ class Session:
         return bool(self._flights)
 
     def start(self, serial: int, job: Job) -> None:
-        while self._flights and (not self._idle or self._flights[0].lane.ready()):
-            self.finish_oldest()
+        if self._flights:
+            self.advance(wait=not self._idle)
         started = time.perf_counter()
         self._notepad.begin(serial)
         case = job.case.replace(plan=None) if job.case.plan else job.case
@@ -63,11 +68,20 @@ class Session:
             self._submit_together(flight)
         flight.seconds = time.perf_counter() - started
         self._flights.append(flight)
-        if not flight.groups and len(self._flights) == 1:
-            self.finish_oldest()
+        if not flight.groups:
+            self._land(flight)
 
-    def finish_oldest(self) -> None:
-        flight = self._flights.popleft()
+    def advance(self, wait: bool = True) -> None:
+        """Lands the flights whose work is done, in any order: a slow case must not hold the other lanes."""
+        self._notepad.begin(self._flights[0].serial)
+        self._notepad.enter(Phase.WAIT)
+        aloft = [flight for flight in self._flights if not flight.landed]
+        while not (done := [flight for flight in aloft if flight.lane.ready()]) and wait:
+            time.sleep(_POLL_SECONDS)
+        for flight in done:
+            self._land(flight)
+
+    def _land(self, flight: _Flight) -> None:
         started = time.perf_counter()
         self._notepad.begin(flight.serial)
         self._collect(flight)
@@ -76,15 +90,25 @@ class Session:
             plan.close()
         self._notepad.enter(Phase.OURS)
         self._idle.append(flight.lane)
-        seconds = flight.seconds + time.perf_counter() - started
-        self._reply(Reply(flight.serial, flight.runs, True, seconds, self._examiner.news()))
+        flight.landed = True
+        flight.seconds += time.perf_counter() - started
+        if flight is not self._flights[0]:
+            self._send(flight)
+        # Jobs end in the order in which they came.
+        while self._flights and self._flights[0].landed:
+            self._send(self._flights.popleft(), last=True)
+
+    def _send(self, flight: _Flight, last: bool = False) -> None:
+        """Runs that are sent outlive a crash."""
+        self._reply(Reply(flight.serial, flight.runs, last, flight.seconds, self._examiner.news()))
+        flight.runs = []
 
     def _run_one_by_one(self, flight: _Flight) -> None:
         for launches in self._prepared(flight):
-            run = self._examiner.run_alone(flight.lane, flight.case, launches, flight.job.careful)
-            # Sent at once, so that it outlives a crash of the next plan.
-            self._reply(Reply(flight.serial, [*flight.runs, run], False, 0.0, self._examiner.news()))
-            flight.runs = []
+            flight.runs.append(
+                self._examiner.run_alone(flight.lane, flight.case, launches, flight.job.careful)
+            )
+            self._send(flight)
 
     def _submit_together(self, flight: _Flight) -> None:
         waiting = deque(self._prepared(flight))

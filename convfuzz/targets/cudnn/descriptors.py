@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from ctypes import byref, c_int, c_int64, c_void_p
+from ctypes import addressof, byref, c_int, c_int64, c_void_p
 from typing import Self
 
 from convfuzz.targets.cudnn.constants import Attr, Descriptor, Type
@@ -21,6 +21,10 @@ _CODES = {
     Type.DOUBLE: "d",
 }
 _MOST_NOTES = 32
+# A case reads some 200 attributes, so they share the places that cuDNN writes to. A sandbox has one thread.
+_COUNT = c_int64()
+_COUNT_AT = addressof(_COUNT)
+_WIDE, _NARROW = ((each, addressof(each)) for each in (c_int64(), c_int()))
 
 
 class Descriptors:
@@ -67,8 +71,9 @@ class Descriptors:
         return made
 
     def number(self, descriptor: int, attribute: Attr, type_: Type = Type.INT64) -> int:
-        value = c_int64() if type_ is Type.INT64 else c_int()
-        self._get(descriptor, attribute, type_, 1, byref(value))
+        value, into = _WIDE if type_ is Type.INT64 else _NARROW
+        if status := self._library.BackendGetAttribute(descriptor, attribute, type_, 1, _COUNT_AT, into):
+            self._library.accept(status)
         return value.value
 
     def notes(self, descriptor: int, attribute: Attr, type_: Type) -> tuple[int, ...]:
@@ -89,9 +94,6 @@ class Descriptors:
         return blanks[: self._get(descriptor, attribute, Type.BACKEND_DESCRIPTOR, len(blanks), pointers)]
 
     def _get(self, descriptor: int, attribute: Attr, type_: Type, room: int, into: object) -> int:
-        count = c_int64()
-        if status := self._library.BackendGetAttribute(
-            descriptor, attribute, type_, room, byref(count), into
-        ):
+        if status := self._library.BackendGetAttribute(descriptor, attribute, type_, room, _COUNT_AT, into):
             self._library.accept(status)
-        return count.value
+        return _COUNT.value

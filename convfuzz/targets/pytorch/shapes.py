@@ -19,14 +19,13 @@ def answer_shapes(device: str, questions: Sequence[Question]) -> Answers:
     Settings(library=False, nnpack=False).apply(device, 1)
     native = answer_all(questions, asker.takes_gradient, asker.forward)
     Settings().apply(device, 1)
-    answers = {
-        "default": answer_all(questions, asker.takes_gradient, asker.forward),
-        "native": native,
-        "transposed": answer_all(questions, asker.takes_transposed, inferred_input=asker.inferred_input),
-    }
+    default = answer_all(questions, asker.takes_gradient, asker.forward)
+    # PyTorch works out a transposed size by itself, and cuDNN would compile a kernel for many of them.
+    Settings(library=device == "cpu").apply(device, 1)
+    transposed = answer_all(questions, asker.takes_transposed, inferred_input=asker.inferred_input)
     # One wait serves the batch: after a death, the survey halves it to find the question.
     require_sound_context(device)
-    return answers
+    return {"default": default, "native": native, "transposed": transposed}
 
 
 class _Asker:

@@ -1,0 +1,65 @@
+"""How a session shares out its lanes. The lanes and the target are stand-ins that compute nothing."""
+
+import os
+
+from convfuzz import Case
+from convfuzz.oracle.judge import Observation
+from convfuzz.runner import notepad
+from convfuzz.runner.job import Job
+from convfuzz.runner.lane import Lane
+from convfuzz.runner.session import Session
+from convfuzz.targets.base import Plan, Target
+
+CASE = Case.parse("fwd x=1x2x5 w=2x2x2")
+
+
+class Idle(Plan):
+    name = "idle"
+
+    def launch(self, buffers): ...
+
+
+class Asynchronous(Target):
+    on_gpu = True
+
+    def versions(self):
+        return {}
+
+    def plans(self, case, scope, stream):
+        return [Idle()]
+
+
+class Held(Lane):
+    """Its work is done unless the case's seed is in `held`."""
+
+    def __init__(self, held):
+        self._held = held
+
+    def capacity(self, case, launches):
+        return len(launches)
+
+    def submit(self, case, launches, detailed):
+        self._seed = case.seed
+
+    def ready(self):
+        return self._seed not in self._held
+
+    def collect(self):
+        assert self.ready(), "this would wait"
+        return [Observation()]
+
+
+def test_a_slow_case_holds_only_its_own_lane_and_jobs_still_end_in_order():
+    shared, held, replies = os.memfd_create("notepad"), {0}, []
+    os.ftruncate(shared, notepad.SIZE)
+    session = Session(Asynchronous(), [Held(held), Held(held)], notepad.Notepad(shared), {}, replies.append)
+    for serial in range(5):
+        session.start(serial, Job(CASE.replace(seed=serial)))
+    assert [(each.serial, len(each.runs), each.last) for each in replies] == [
+        (n, 1, False) for n in (1, 2, 3)
+    ]
+    held.clear()
+    while session.busy:
+        session.advance()
+    assert [each.serial for each in replies if each.last] == [0, 1, 2, 3, 4]
+    assert sorted(run.case.seed for each in replies for run in each.runs) == [0, 1, 2, 3, 4]
