@@ -19,6 +19,7 @@ from convfuzz.case.model import Case
 from convfuzz.oracle import structs
 from convfuzz.oracle.judge import Observation, Stray
 from convfuzz.runner import gpu
+from convfuzz.runner.fan import Fan
 from convfuzz.runner.gpu import runtime
 from convfuzz.runner.lane import (
     ALIGNMENT,
@@ -69,10 +70,14 @@ def _blocks(count: int) -> int:
 class DeviceLane(Lane):
     """It is also the `Buffers` that a plan sees."""
 
-    def __init__(self, notepad: Notepad, arenas: list[gpu.Arena], budget: int) -> None:
-        self._notepad, self._budget = notepad, budget
-        self._stream = cupy.cuda.Stream()
-        self.stream = self._stream.ptr
+    def __init__(
+        self, notepad: Notepad, stream: Any, streams: Sequence[Any], arenas: list[gpu.Arena], budget: int
+    ) -> None:
+        self._notepad, self._budget, self._stream = notepad, budget, stream
+        self.stream = self.launch_stream = stream.ptr
+        self._fan = Fan(stream, streams)
+        # Other lanes launch on this stream too, so its being busy says nothing of this lane's work.
+        self._finished = cupy.cuda.Event(disable_timing=True)
         self._arena = gpu.Arena(self._stream, arenas, budget)
         self._usual = min(_USUAL_ARENA, budget // LANES)
         self._pinned: gpu.Pinned | None = None
@@ -106,7 +111,7 @@ class DeviceLane(Lane):
 
     def ready(self) -> bool:
         with gpu.watched():
-            return bool(self._stream.done)
+            return bool(self._finished.done)
 
     def submit(self, case: Case, launches: Sequence[Launch], detailed: bool) -> None:
         self._case, self._detailed = case, detailed
@@ -119,7 +124,7 @@ class DeviceLane(Lane):
 
     def collect(self) -> list[Outcome]:
         with gpu.watched():
-            self._stream.synchronize()
+            self._finished.synchronize()
         assert self._pinned is not None
         case, count = self._case, len(self._refusals)
         tallies_at = _CHANGED.size + len(self._guards) * structs.DAMAGE.size
@@ -234,11 +239,11 @@ class DeviceLane(Lane):
             self._run("fill_inputs", input_grid, problem)
             self._reference(problem, sums, 0)
         self._run("fill_results", result_grid, problem, slots)
-        self._refusals = [
-            self._launch(launch, *place) for launch, place in zip(launches, places, strict=True)
-        ]
+        spread = zip(launches, self._fan.fork(case, launches), places, strict=True)
+        self._refusals = [self._launch(launch, on, *place) for launch, on, place in spread]
 
         self._notepad.enter(Phase.WAIT)
+        self._fan.join()
         chunk = self._chunk(case)
         for start in range(0, result.size, chunk):
             count = min(chunk, result.size - start)
@@ -252,6 +257,7 @@ class DeviceLane(Lane):
         longest = max(each.length for each in self._guards)
         self._run("scan_guards", (_blocks(longest // 4), len(self._guards)), guards, damage)
         runtime.memcpyAsync(self._pinned.address, changed, answer_bytes, runtime.memcpyDeviceToHost, stream)
+        self._finished.record(self._stream)
         intact = chunk == result.size and not any(case.placements[role].has_gaps for role in case.inputs)
         self._arena.contents = case if intact else None
 
@@ -278,10 +284,10 @@ class DeviceLane(Lane):
     def _run(self, name: str, grid: tuple[int, int], *arguments: int) -> None:
         gpu.kernel(name)(grid, (_THREADS,), arguments, stream=self._stream)
 
-    def _launch(self, launch: Launch, result: int, workspace: int) -> Outcome | None:
-        self._addresses[self._case.result], self.workspace = result, workspace
+    def _launch(self, launch: Launch, stream: int, result: int, workspace: int) -> Outcome | None:
+        self.launch_stream, self._addresses[self._case.result], self.workspace = stream, result, workspace
         if launch.clean_workspace and launch.plan.workspace_bytes:
-            runtime.memsetAsync(workspace, 0, launch.plan.workspace_bytes, self.stream)
+            runtime.memsetAsync(workspace, 0, launch.plan.workspace_bytes, stream)
         self._notepad.enter(Phase.LAUNCH, launch.plan)
         try:
             launch.plan.launch(self)
@@ -296,4 +302,5 @@ class DeviceLane(Lane):
 
 def lanes(notepad: Notepad, budget: int | None, sharing: int) -> list[Lane]:
     arenas: list[gpu.Arena] = []
-    return [DeviceLane(notepad, arenas, budget or gpu.default_budget(sharing)) for _ in range(LANES)]
+    streams, budget = [cupy.cuda.Stream() for _ in range(LANES)], budget or gpu.default_budget(sharing)
+    return [DeviceLane(notepad, stream, streams, arenas, budget) for stream in streams]

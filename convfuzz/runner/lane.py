@@ -27,6 +27,7 @@ class Launch(NamedTuple):
 
 class Lane(ABC):
     stream: int = 0
+    launch_stream: int = 0
 
     @abstractmethod
     def capacity(self, case: Case, launches: Sequence[Launch]) -> int:

@@ -27,12 +27,12 @@ class _Flight:
     case: Case
     lane: Lane
     plans: list[Plan] = field(default_factory=list)
+    waiting: deque[list[Launch]] = field(default_factory=deque)
+    """The launches that the lane has had no room for yet, plan by plan."""
     groups: list[list[Launch]] = field(default_factory=list)
-    """The submitted launches, plan by plan."""
+    """Those that are submitted. Without any, the flight is over and its lane is free."""
     runs: list[Run] = field(default_factory=list)
     seconds: float = 0.0
-    landed: bool = False
-    """Its runs are judged, and its lane is free."""
 
 
 class Session:
@@ -57,45 +57,46 @@ class Session:
 
     def start(self, serial: int, job: Job) -> None:
         if self._flights:
-            self.advance(wait=not self._idle)
+            self.advance(wait=False)
+        while not self._idle:
+            self.advance()
         started = time.perf_counter()
         self._notepad.begin(serial)
         case = job.case.replace(plan=None) if job.case.plan else job.case
         flight = _Flight(serial, job, case, self._idle.pop())
+        self._flights.append(flight)
         if job.careful or not self._target.on_gpu:
             self._run_one_by_one(flight)
         else:
-            self._submit_together(flight)
-        flight.seconds = time.perf_counter() - started
-        self._flights.append(flight)
-        if not flight.groups:
-            self._land(flight)
+            flight.waiting.extend(self._prepared(flight))
+        self._go_on(flight, started)
 
     def advance(self, wait: bool = True) -> None:
-        """Lands the flights whose work is done, in any order: a slow case must not hold the other lanes."""
+        """Judges the launches that are done, in any order: a slow case must not hold the other lanes."""
         self._notepad.begin(self._flights[0].serial)
         self._notepad.enter(Phase.WAIT)
-        aloft = [flight for flight in self._flights if not flight.landed]
+        aloft = [flight for flight in self._flights if flight.groups]
         while not (done := [flight for flight in aloft if flight.lane.ready()]) and wait:
             time.sleep(_POLL_SECONDS)
         for flight in done:
-            self._land(flight)
+            started = time.perf_counter()
+            self._notepad.begin(flight.serial)
+            self._collect(flight)
+            self._go_on(flight, started)
 
-    def _land(self, flight: _Flight) -> None:
-        started = time.perf_counter()
-        self._notepad.begin(flight.serial)
-        self._collect(flight)
-        for plan in flight.plans:
-            self._notepad.enter(Phase.PREPARE, plan)
-            plan.close()
-        self._notepad.enter(Phase.OURS)
-        self._idle.append(flight.lane)
-        flight.landed = True
+    def _go_on(self, flight: _Flight, started: float) -> None:
+        self._submit_more(flight)
+        if not flight.groups:
+            for plan in flight.plans:
+                self._notepad.enter(Phase.PREPARE, plan)
+                plan.close()
+            self._notepad.enter(Phase.OURS)
+            self._idle.append(flight.lane)
         flight.seconds += time.perf_counter() - started
-        if flight is not self._flights[0]:
+        if not flight.groups and flight is not self._flights[0]:
             self._send(flight)
         # Jobs end in the order in which they came.
-        while self._flights and self._flights[0].landed:
+        while self._flights and not self._flights[0].groups:
             self._send(self._flights.popleft(), last=True)
 
     def _send(self, flight: _Flight, last: bool = False) -> None:
@@ -110,32 +111,29 @@ class Session:
             )
             self._send(flight)
 
-    def _submit_together(self, flight: _Flight) -> None:
-        waiting = deque(self._prepared(flight))
-        while waiting:
-            self._collect(flight)
-            room = flight.lane.capacity(flight.case, [launch for group in waiting for launch in group])
+    def _submit_more(self, flight: _Flight) -> None:
+        """As many of the waiting plans as the lane has memory for."""
+        lane, case, waiting = flight.lane, flight.case, flight.waiting
+        while waiting and not flight.groups:
+            room = lane.capacity(case, [launch for group in waiting for launch in group])
             while waiting and len(waiting[0]) <= room:
                 room -= len(waiting[0])
                 flight.groups.append(waiting.popleft())
             if not flight.groups:
-                flight.runs.append(
-                    self._examiner.run_alone(flight.lane, flight.case, waiting.popleft(), False)
-                )
+                flight.runs.append(self._examiner.run_alone(lane, case, waiting.popleft(), False))
                 continue
             launches = [launch for group in flight.groups for launch in group]
             try:
-                flight.lane.submit(flight.case, launches, len(launches) > len(flight.groups))
+                lane.submit(case, launches, len(launches) > len(flight.groups))
             except MemoryError as error:
-                flight.runs += [refusal_run(flight.case, group[0].plan, error) for group in flight.groups]
+                flight.runs += [refusal_run(case, group[0].plan, error) for group in flight.groups]
                 flight.groups = []
 
     def _collect(self, flight: _Flight) -> None:
-        if flight.groups:
-            self._notepad.enter(Phase.WAIT)
-            outcomes = flight.lane.collect()
-            flight.runs += self._examiner.conclude_all(flight.lane, flight.case, flight.groups, outcomes)
-            flight.groups = []
+        self._notepad.enter(Phase.WAIT)
+        outcomes = flight.lane.collect()
+        flight.runs += self._examiner.conclude_all(flight.lane, flight.case, flight.groups, outcomes)
+        flight.groups = []
 
     def _prepared(self, flight: _Flight) -> Iterator[list[Launch]]:
         """Each plan that builds, as its launches. The others become runs, if they are worth one."""

@@ -51,6 +51,8 @@ class Buffers(Protocol):
 
     workspace: int
     """The address of `Plan.workspace_bytes` bytes, aligned to 1,024 and holding garbage."""
+    launch_stream: int
+    """The CUDA stream for a plan that `roams`."""
 
     def address(self, role: Role) -> int:
         """Of the tensor's first element; `case.placements` has its strides."""
@@ -71,6 +73,8 @@ class Plan(ABC):
     workspace_bytes: int = 0
     filter_strides: tuple[int, ...] | None = None
     """For a library on a GPU that can't take w in the case's layout: the packed strides that it needs."""
+    roams: bool = False
+    """Whether it launches on `Buffers.launch_stream`, so that a case's plans can run side by side."""
 
     def settle_rank(self) -> None:  # noqa: B027
         """Makes `rank` exact where that is too slow to do for every run; until then it is an upper limit.
@@ -83,7 +87,7 @@ class Plan(ABC):
 
     @abstractmethod
     def launch(self, buffers: Buffers) -> None:
-        """Computes the result, maybe more than once. GPU work goes on the stream that `plans` was given.
+        """Computes the result, maybe more than once. Unless it `roams`, on the stream that `plans` was given.
 
         May raise Unsupported, Refused, MemoryError or Fatal.
         """

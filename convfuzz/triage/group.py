@@ -95,12 +95,18 @@ def share_a_cause(one: Footprint, other: Footprint) -> bool:
         return bool(ours) and ours == theirs and first.case.dtype is second.case.dtype
     # Engines and passes share code, so the very same condition and a like symptom mean one mistake.
     if one.knobs or other.knobs:
-        return one.knobs == other.knobs and one.triggers == other.triggers
+        die_alike = first.verdict.fatal and (first.detail, first.case.dtype) == (
+            second.detail,
+            second.case.dtype,
+        )
+        same_knobs = one.knobs.keys() == other.knobs.keys() if die_alike else one.knobs == other.knobs
+        return same_knobs and one.triggers == other.triggers
     if _cured_alike(one, other):
         return True
     if one.triggers:
         refuse_alike = first.verdict is Verdict.ERROR and _stop_alike(one, other)
-        return refuse_alike or _in_any_pass(one) == _in_any_pass(other)
+        narrower = _narrows(one, other) or _narrows(other, one)
+        return refuse_alike or narrower or _in_any_pass(one) == _in_any_pass(other)
     return not other.triggers and (first.engine, first.verdict, one.extents) == (
         second.engine,
         second.verdict,
@@ -117,6 +123,10 @@ def _share_in_one_engine(one: Footprint, other: Footprint) -> bool:
         return True
     if "gap" in one.triggers and "gap" in other.triggers:
         return True  # An engine that takes views for packed tensors shows it in many ways.
+    if {*one.triggers, *other.triggers} == {"alpha", "beta"} and len(one.triggers) == len(
+        other.triggers
+    ) == 1:
+        return True  # It doesn't scale at all.
     if first.verdict is second.verdict and first.verdict.fatal and _extremes(one) & _extremes(other):
         return True  # Large cases that crash or hang are slow to try, so their regions are sketchy.
     if one.knobs or other.knobs:
@@ -144,8 +154,19 @@ def _passes_for_imprecise(wrong: Footprint, imprecise: Footprint) -> bool:
 def _cured_alike(one: Footprint, other: Footprint) -> bool:
     """Whether both fail alike on any case with more than one element, but for the same other setting."""
     first, second = one.finding.run, other.finding.run
-    alike = (first.verdict, first.notes) == (second.verdict, second.notes)
+    alike = first.notes == second.notes and (first.verdict is second.verdict or bool(first.notes))
     return alike and one.is_broad and other.is_broad and bool(one.cures) and one.cures == other.cures
+
+
+def _narrows(narrow: Footprint, wide: Footprint) -> bool:
+    """Whether one has all of the other's many needs, and more, as a plan does that picks among engines."""
+    first, second = narrow.finding.run, wide.finding.run
+    return (
+        (first.case.op, first.verdict) == (second.case.op, second.verdict)
+        and len(wide.triggers) >= _MANY
+        and wide.triggers.keys() <= narrow.triggers.keys()
+        and wide.covers(first.case, first.plan, narrow.extents)
+    )
 
 
 def _in_any_pass(footprint: Footprint) -> dict[str, Value]:

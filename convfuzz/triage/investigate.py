@@ -149,7 +149,9 @@ def _has_the_boundary(sandbox: Sandbox, run: Run, other: Run, nearest: Case | No
     if other.engine == run.engine:
         return True
     ours, theirs = run.evidence, other.evidence
-    if other.case == run.case and ours and theirs and ours.wrong and ours.result_hash == theirs.result_hash:
+    same_values = ours and theirs and ours.wrong and ours.result_hash == theirs.result_hash
+    same_overrun = run.verdict is Verdict.OUT_OF_BOUNDS and run.detail == other.detail
+    if other.case == run.case and (same_values or same_overrun):
         return True
     if nearest is None:
         return other.case == run.case

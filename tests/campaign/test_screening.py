@@ -1,5 +1,8 @@
 import contextlib
+from itertools import pairwise
+from pathlib import Path
 
+import pytest
 from driving import planted
 
 from convfuzz.campaign import screening
@@ -27,3 +30,16 @@ def test_a_sandbox_that_leaks_is_replaced_and_loses_no_case(monkeypatch):
     assert [dict(report.verdicts) for report in reports] == [{"pass": 1}] * 60
     sizes = [report.memory for report in reports]
     assert 40 * MIB < max(sizes) - sizes[0] < 70 * MIB
+
+
+@pytest.mark.gpu
+def test_a_sandbox_that_cudnn_fills_with_kernels_is_replaced_and_loses_no_case(monkeypatch):
+    monkeypatch.setattr(screening, "MOST_GROWTH_BYTES", 100 * MIB)
+    lines = (Path(__file__).parents[2] / "benchmarks" / "mixed.txt").read_text().splitlines()
+    assignment = Assignment(resolve("cudnn"), load_config(None), offered=True)
+    with contextlib.closing(Worker(assignment)) as worker:
+        reports = [
+            worker.do(Screen(range(5), tuple(lines[at : at + 5]), seconds=60)) for at in range(0, 100, 5)
+        ]
+    assert [(report.cases, report.troubles) for report in reports] == [(5, [])] * 20
+    assert any(after.memory < before.memory - 50 * MIB for before, after in pairwise(reports))

@@ -140,3 +140,31 @@ def test_stray_writes_are_seen(lane, place, verdict, words):
     assert found == verdict and words in detail
     (clean,) = observe(lane, case, lambda _: None)
     assert judge(clean)[0] == "unwritten"
+
+
+def test_launches_on_other_streams_start_after_the_poisoning_and_end_before_the_check(lane):
+    import cupy
+
+    case = Case.parse("fwd x=2x32x48x48 w=32x32x3x3")
+    right = cupy.asarray(rounded(Expectation(case).expected, case.dtype))
+    delay = cupy.RawKernel(
+        'extern "C" __global__ void delay(long long n) { n += clock64(); while (clock64() < n); }', "delay"
+    )
+    streams = []
+
+    def write_after(cycles):
+        def action(buffers):
+            streams.append(buffers.launch_stream)
+            with cupy.cuda.ExternalStream(buffers.launch_stream):
+                delay((1,), (1,), (cycles,))
+                buffers.array(case.result)[...] = right
+
+        return action
+
+    observe(lane, case.replace(seed=1), write_after(0))  # Compiling waits for the GPU, so it is done first.
+    plans = [Act(write_after(cycles)) for cycles in (0, 0, 10**8)]
+    for plan in plans:
+        plan.roams = True
+    lane.submit(case, [Launch(plan, Traits()) for plan in plans], True)
+    assert [judge(seen)[0] for seen in lane.collect()] == ["pass"] * 3
+    assert len(set(streams)) == 3

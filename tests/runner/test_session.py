@@ -26,7 +26,7 @@ class Asynchronous(Target):
         return {}
 
     def plans(self, case, scope, stream):
-        return [Idle()]
+        return [Idle(), Idle()]  # One more than a lane has room for.
 
 
 class Held(Lane):
@@ -36,7 +36,7 @@ class Held(Lane):
         self._held = held
 
     def capacity(self, case, launches):
-        return len(launches)
+        return 1
 
     def submit(self, case, launches, detailed):
         self._seed = case.seed
@@ -56,10 +56,10 @@ def test_a_slow_case_holds_only_its_own_lane_and_jobs_still_end_in_order():
     for serial in range(5):
         session.start(serial, Job(CASE.replace(seed=serial)))
     assert [(each.serial, len(each.runs), each.last) for each in replies] == [
-        (n, 1, False) for n in (1, 2, 3)
+        (n, 2, False) for n in (1, 2, 3)
     ]
     held.clear()
     while session.busy:
         session.advance()
     assert [each.serial for each in replies if each.last] == [0, 1, 2, 3, 4]
-    assert sorted(run.case.seed for each in replies for run in each.runs) == [0, 1, 2, 3, 4]
+    assert sorted(run.case.seed for each in replies for run in each.runs) == sorted(2 * [0, 1, 2, 3, 4])

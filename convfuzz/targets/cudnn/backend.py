@@ -146,6 +146,8 @@ def _traits(numerical: tuple[int, ...], behaviour: tuple[int, ...]) -> Traits:
 
 
 class _EnginePlan(Plan):
+    roams = True
+
     def __init__(self, listing: _Listing, index: int, knobs: Knobs, traits: Traits) -> None:
         self._listing, self.index, self.knobs, self.traits = listing, index, knobs, traits
         self.name = knob_settings.plan_name(f"{listing.prefix}{index}", knobs)
@@ -181,7 +183,8 @@ class _EnginePlan(Plan):
                 ),
                 (Attr.VARIANT_PACK_WORKSPACE, Type.VOID_PTR, buffers.workspace),
             )
-            if status := listing.library.BackendExecute(listing.handle, self._plan, pack):
+            handle = listing.library.handle(buffers.launch_stream)
+            if status := listing.library.BackendExecute(handle, self._plan, pack):
                 listing.library.insist(status, self.rank is not None, listing.library.words(status))
 
     def close(self) -> None:

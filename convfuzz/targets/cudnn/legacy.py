@@ -173,6 +173,8 @@ class _Setup:
 class _AlgorithmPlan(Plan):
     """An algorithm that the advice leaves out is still on offer by its number, after all the others."""
 
+    roams = True
+
     def __init__(self, setup: _Setup, algo: int, math: MathType) -> None:
         self._setup, self._algo, self._math = setup, algo, math
         self.name = f"algo{algo}/{MATH_NAMES[math]}"
@@ -212,7 +214,7 @@ class _AlgorithmPlan(Plan):
         first, second = setup.calls.operands
         written = (tensors[result], buffers.address(result))
         start = (
-            *(setup.handle, setup.alpha),
+            *(library.handle(buffers.launch_stream), setup.alpha),
             *(tensors[first], buffers.address(first), tensors[second], buffers.address(second)),
             *(setup.convolution(self._math), self._algo, buffers.workspace, self.workspace_bytes, setup.beta),
         )

@@ -1,0 +1,43 @@
+"""Spreads one case's launches over all of a sandbox's streams.
+
+Processes take turns on a GPU, and one keeps its turn for as long as any of its kernels runs, however
+narrow. Launches that run side by side give the GPU back sooner than the same ones in a row.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+
+from convfuzz.case.model import Case
+from convfuzz.runner.lane import Launch
+
+# Below all of these, a kernel ends about as soon as the next is launched, so spreading gains nothing.
+_WORK, _TERMS, _GROUPS = 2e6, 500, 8
+
+
+class Fan:
+    def __init__(self, home: Any, streams: Sequence[Any]) -> None:
+        self._home = home
+        self._streams = [home, *(each for each in streams if each is not home)]
+        self._others: list[Any] = []
+        self._event = cupy.cuda.Event(disable_timing=True)
+
+    def fork(self, case: Case, launches: Sequence[Launch]) -> list[int]:
+        """A stream for each launch, on which it starts after what the home stream has been given so far."""
+        slow = case.work >= _WORK or case.terms >= _TERMS or case.groups >= _GROUPS
+        # One plan's launches stay in a row, since nothing says that it can run twice at once.
+        roaming = list(dict.fromkeys(each.plan for each in launches if slow and each.plan.roams))
+        chosen = {plan: self._streams[turn % len(self._streams)] for turn, plan in enumerate(roaming)}
+        self._others = self._streams[1 : len(roaming)]
+        if self._others:
+            self._event.record(self._home)
+        for stream in self._others:
+            stream.wait_event(self._event)
+        return [chosen.get(each.plan, self._home).ptr for each in launches]
+
+    def join(self) -> None:
+        """What the home stream is given next starts after all the launches."""
+        for stream in self._others:
+            self._event.record(stream)
+            self._home.wait_event(self._event)
