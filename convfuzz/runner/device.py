@@ -239,7 +239,7 @@ class DeviceLane(Lane):
             self._run("fill_inputs", input_grid, problem)
             self._reference(problem, sums, 0)
         self._run("fill_results", result_grid, problem, slots)
-        spread = zip(launches, self._fan.fork(case, launches), places, strict=True)
+        spread = zip(launches, self._fan.fork(launches), places, strict=True)
         self._refusals = [self._launch(launch, on, *place) for launch, on, place in spread]
 
         self._notepad.enter(Phase.WAIT)

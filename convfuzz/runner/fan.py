@@ -9,11 +9,7 @@ from typing import Any
 
 import cupy
 
-from convfuzz.case.model import Case
 from convfuzz.runner.lane import Launch
-
-# Below all of these, a kernel ends about as soon as the next is launched, so spreading gains nothing.
-_WORK, _TERMS, _GROUPS = 2e6, 500, 8
 
 
 class Fan:
@@ -23,11 +19,10 @@ class Fan:
         self._others: list[Any] = []
         self._event = cupy.cuda.Event(disable_timing=True)
 
-    def fork(self, case: Case, launches: Sequence[Launch]) -> list[int]:
+    def fork(self, launches: Sequence[Launch]) -> list[int]:
         """A stream for each launch, on which it starts after what the home stream has been given so far."""
-        slow = case.work >= _WORK or case.terms >= _TERMS or case.groups >= _GROUPS
         # One plan's launches stay in a row, since nothing says that it can run twice at once.
-        roaming = list(dict.fromkeys(each.plan for each in launches if slow and each.plan.roams))
+        roaming = list(dict.fromkeys(each.plan for each in launches if each.plan.roams))
         chosen = {plan: self._streams[turn % len(self._streams)] for turn, plan in enumerate(roaming)}
         self._others = self._streams[1 : len(roaming)]
         if self._others:

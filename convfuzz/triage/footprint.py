@@ -45,7 +45,7 @@ def _telling(triggers: dict[str, Value]) -> dict[str, Value]:
 
 class Footprint:
     def __init__(self, finding: Finding) -> None:
-        self.finding = finding
+        self.finding, self.run = finding, finding.run
         case = finding.run.case
         runs = (finding.run, *finding.siblings)
         self.engines = frozenset(run.engine for run in runs)

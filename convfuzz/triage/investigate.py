@@ -13,7 +13,7 @@ from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import Scope
 from convfuzz.triage.confirm import Confirmed, Dismissed, confirm, recur, second_check_agrees
 from convfuzz.triage.footprint import Footprint, extents
-from convfuzz.triage.group import share_a_cause
+from convfuzz.triage.kinship import share_a_cause
 from convfuzz.triage.knobs import plainest_plan
 from convfuzz.triage.minimize import minimize
 from convfuzz.triage.parameters import CHOICES, fitted
@@ -62,6 +62,8 @@ def investigate(
     final = final or _first_that_recurs(trial, stages[-2:0:-step_back]) or confirmed
     trial.allow(seconds / 2)
     survey = Survey(trial, final.run)
+    if "compiled" in final.run.notes:  # Each try takes seconds, so there is time for only a few.
+        survey.other_layout()
     survey.needs()
     # Each failing neighbour of a crash costs a restart, so `map` is left to look at those.
     if not final.run.verdict.fatal or not sandbox.environment.on_gpu:

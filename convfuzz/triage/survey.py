@@ -40,6 +40,10 @@ class Survey:
                 passing.insert(0, whole_engine.run.pinned)
         return Region((*sweeps, *knob_sweeps), tuple(passing[:_MOST_PASSING]))
 
+    def other_layout(self) -> None:
+        """It chooses the kernel, so it tells more than any other single try."""
+        self._sample("layout", "nchw" if self._case.layout == "nhwc" else "nhwc")
+
     def needs(self) -> None:
         """Just below each parameter that isn't plain, and at its plain value. The largest go first."""
         found = unusual(self._case)

@@ -31,6 +31,12 @@ def cudnn_headers():
     pytest.skip("needs nvcc and cuDNN's headers")
 
 
+def assert_compiles(folder, headers):
+    command = ["nvcc", "-std=c++20", "-c", "repro.cpp", f"-I{headers}", "-Xcompiler", "-fsyntax-only"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def on_cudnn(line, **fields):
     return claimed(line, target="cudnn", on_gpu=True, **fields)
 
@@ -43,9 +49,15 @@ def test_every_branch_compiles_and_pythons_constants_are_the_headers(tmp_path):
     compile((tmp_path / "repro.py").read_text(), "repro.py", "exec")
     with (tmp_path / "repro.cpp").open("a") as file:
         file.writelines(f"static_assert({name} == {value});\n" for name, value in CONSTANTS.items())
-    command = ["nvcc", "-std=c++20", "-c", "repro.cpp", f"-I{headers}", "-Xcompiler", "-fsyntax-only"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert_compiles(tmp_path, headers)
+
+
+def test_a_death_before_any_plan_is_reproduced_by_listing_every_offer(tmp_path):
+    written(tmp_path, resolve("cudnn"), on_cudnn(LINE, verdict="crash"))
+    python = (tmp_path / "repro.py").read_text()
+    compile(python, "repro.py", "exec")
+    assert "CUDNN_HEUR_MODE_FALLBACK = " in python and "CUDNN_HEUR_MODE_A = " in python
+    assert_compiles(tmp_path, cudnn_headers())
 
 
 def test_both_reproducers_pin_the_engine_and_knobs_and_give_1d_a_first_axis(tmp_path):

@@ -1,0 +1,222 @@
+"""Whether two findings share a cause. Each rule is one kind of evidence that they do, and any one is enough.
+
+In doubt they do: a count that is too high misleads more than one that is too low.
+"""
+
+from collections.abc import Callable
+
+from convfuzz.case.axes import Value
+from convfuzz.oracle.verdict import Verdict
+from convfuzz.triage.footprint import Footprint, could_share_a_cause
+from convfuzz.triage.knobs import settings_of
+from convfuzz.triage.parameters import CHOICES
+
+Rule = Callable[[Footprint, Footprint], bool]
+"""It is tried both ways round."""
+
+# A threshold this high is no accident of minimizing: two findings that share one are about the same limit.
+_DISTINCTIVE = 8
+# Nor is it one if they need this many of the same parameters, or both keep one this extreme.
+_MANY, _EXTREME = 3, 1024
+# A geometric parameter this small is often just what lets a fault show.
+_INCIDENTAL = 4
+_GEOMETRY = ("batch", "size", "filter", "stride", "dilation", "pad", "skew", "channels", "filters", "rank")
+
+
+def share_a_cause(one: Footprint, other: Footprint) -> bool:
+    if (
+        one.finding.id in (other.finding.id, *other.finding.same_as)
+        or other.finding.id in one.finding.same_as
+    ):
+        return True
+    return any(rule(one, other) or rule(other, one) for rule in _rules(one, other))
+
+
+def needs_in_any_pass(footprint: Footprint) -> dict[str, Value]:
+    """Its triggers. What one pass does with the channels, another does with the filters."""
+    triggers = dict(footprint.triggers)
+    if "filters" in triggers:
+        triggers["channels"] = max(int(triggers.pop("filters")), int(triggers.get("channels", 1)))
+    if len(triggers) >= _MANY:
+        triggers.pop("dtype", None)  # It only tells which engine gets such a case.
+    return triggers
+
+
+def _rules(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
+    first, second = one.run, other.run
+    in_one_engine = first.case.op == second.case.op and bool(one.engines & other.engines)
+    has_knobs = bool(one.knobs or other.knobs)
+    if not could_share_a_cause(first.verdict, second.verdict):
+        return (_passes_for_imprecise,)
+    if first.verdict is Verdict.IMPRECISE:
+        # The shape decides only whether lost precision shows.
+        return _same_deprecated_knob, _same_width if in_one_engine else _same_kernel_and_width
+    if in_one_engine:
+        always = (_same_deprecated_knob, _contains, _stop_alike, _both_need_views, _die_beyond_reach)
+        return (
+            (*always, _need_a_common_knob)
+            if has_knobs
+            else (*always, _ignore_scaling, _narrows, _nearly_alike)
+        )
+    if first.verdict.fatal != second.verdict.fatal:
+        return (_same_deprecated_knob,)
+    # Engines and passes share code, so the very same condition and a like symptom mean one mistake.
+    if has_knobs:
+        return _same_deprecated_knob, _need_the_same_knobs
+    return _cured_alike, _turn_down_alike, _narrows_by_many, _need_the_very_same
+
+
+# ---- Lost precision
+
+
+def _passes_for_imprecise(wrong: Footprint, imprecise: Footprint) -> bool:
+    """Wrong values that are only slightly off look like lost precision on other data."""
+    verdicts = (wrong.run.verdict, imprecise.run.verdict) == (Verdict.WRONG, Verdict.IMPRECISE)
+    return verdicts and wrong.run.case.op == imprecise.run.case.op and wrong.contains(imprecise)
+
+
+def _same_width(one: Footprint, other: Footprint) -> bool:
+    return one.run.case.dtype.itemsize == other.run.case.dtype.itemsize
+
+
+def _same_kernel_and_width(one: Footprint, other: Footprint) -> bool:
+    """Engines with the same knobs are one implementation in several passes."""
+    ours, theirs = (settings_of(each.run.plan).keys() for each in (one, other))
+    return bool(ours) and ours == theirs and _same_width(one, other)
+
+
+# ---- Knobs
+
+
+def _same_deprecated_knob(one: Footprint, other: Footprint) -> bool:
+    """One abandoned code path, whichever engine reaches it."""
+    deprecated = "deprecated" in one.run.notes and "deprecated" in other.run.notes
+    return deprecated and bool(one.knobs.items() & other.knobs.items())
+
+
+def _need_a_common_knob(one: Footprint, other: Footprint) -> bool:
+    return bool(one.knob_triggers & other.knob_triggers) or one.knobs.keys() == other.knobs.keys()
+
+
+def _need_the_same_knobs(one: Footprint, other: Footprint) -> bool:
+    """At any values, if both die in the same way."""
+    die_alike = (
+        one.run.verdict.fatal and _same_words(one, other) and one.run.case.dtype is other.run.case.dtype
+    )
+    same = one.knobs.keys() == other.knobs.keys() if die_alike else one.knobs == other.knobs
+    return same and one.triggers == other.triggers
+
+
+# ---- In one engine
+
+
+def _contains(one: Footprint, other: Footprint) -> bool:
+    return one.contains(other)
+
+
+def _stop_alike(one: Footprint, other: Footprint) -> bool:
+    """Errors or crashes with the same words, and a setting that both need."""
+    settings = _common(one, other) - {"dtype", *_GEOMETRY}
+    return _same_words(one, other) and (bool(settings) or _both_misaligned(one, other))
+
+
+def _both_need_views(one: Footprint, other: Footprint) -> bool:
+    """An engine that takes views for packed tensors shows it in many ways."""
+    return "gap" in _common(one, other)
+
+
+def _die_beyond_reach(one: Footprint, other: Footprint) -> bool:
+    """Each try that crashes or hangs is slow, so time may run out before anything tells two of them apart."""
+    if not (one.run.verdict.fatal and one.run.verdict is other.run.verdict):
+        return False
+    unsurveyed = not one.finding.region.passing and _same_words(one, other)
+    return unsurveyed or bool(_extremes(one) & _extremes(other))
+
+
+def _ignore_scaling(one: Footprint, other: Footprint) -> bool:
+    return one.triggers.keys() == {"alpha"} and other.triggers.keys() == {"beta"}
+
+
+def _narrows(narrow: Footprint, wide: Footprint) -> bool:
+    """An overrun that crashes a large case only spoils a guard in a small one."""
+    if len(wide.triggers) > 1 and wide.triggers.items() <= narrow.triggers.items():
+        return True
+    past_a_limit = any(
+        name not in CHOICES and int(value) >= _DISTINCTIVE for name, value in wide.triggers.items()
+    )
+    return past_a_limit and narrow.run.verdict is wide.run.verdict and _needs_all_of(narrow, wide)
+
+
+def _nearly_alike(one: Footprint, other: Footprint) -> bool:
+    """They differ only in where the minimizer happened to stop."""
+    both = _common(one, other)
+    if not (one.verdicts & other.verdicts or one.triggers == other.triggers):
+        return False
+    if any(one.triggers[name] != other.triggers[name] for name in both if name in ("dtype", "layout")):
+        return False
+    rest = {name: value for name, value in {**one.triggers, **other.triggers}.items() if name not in both}
+    if not rest:
+        return bool(both)
+    limits = [
+        sorted((int(one.triggers[name]), int(other.triggers[name]))) for name in both if name not in CHOICES
+    ]
+    telling = len(both) >= _MANY or any(low >= _DISTINCTIVE and high <= 2 * low for low, high in limits)
+    return telling and all(name in _GEOMETRY and int(value) <= _INCIDENTAL for name, value in rest.items())
+
+
+# ---- In different engines or passes
+
+
+def _cured_alike(one: Footprint, other: Footprint) -> bool:
+    """The same other setting cures both. Compiled kernels come from one generator, so that is enough."""
+    compiled = "compiled" in one.run.notes
+    alike = one.is_broad and other.is_broad and one.run.verdict is other.run.verdict
+    cured = bool(one.cures) and one.cures == other.cures
+    return cured and one.run.notes == other.run.notes and (alike or compiled)
+
+
+def _turn_down_alike(one: Footprint, other: Footprint) -> bool:
+    """A signal says less than an error's words, so two crashes must both need a misaligned pointer."""
+    return _stop_alike(one, other) and (one.run.verdict is Verdict.ERROR or _both_misaligned(one, other))
+
+
+def _narrows_by_many(narrow: Footprint, wide: Footprint) -> bool:
+    """As a plan does that hands only some cases to the faulty engine."""
+    alike = (narrow.run.case.op, narrow.run.verdict) == (wide.run.case.op, wide.run.verdict)
+    return alike and len(wide.triggers) >= _MANY and _needs_all_of(narrow, wide)
+
+
+def _need_the_very_same(one: Footprint, other: Footprint) -> bool:
+    if one.triggers or other.triggers:
+        return needs_in_any_pass(one) == needs_in_any_pass(other)
+    return (one.run.engine, one.run.verdict, one.extents) == (
+        other.run.engine,
+        other.run.verdict,
+        other.extents,
+    )
+
+
+def _common(one: Footprint, other: Footprint) -> set[str]:
+    return one.triggers.keys() & other.triggers.keys()
+
+
+def _both_misaligned(one: Footprint, other: Footprint) -> bool:
+    """The minimizer drops offsets first, so a case that keeps one needs it."""
+    return any(one.run.case.offset) and any(other.run.case.offset)
+
+
+def _needs_all_of(narrow: Footprint, wide: Footprint) -> bool:
+    return wide.triggers.keys() <= narrow.triggers.keys() and all(
+        narrow.triggers[name] == value if name in CHOICES else int(narrow.triggers[name]) >= int(value)
+        for name, value in wide.triggers.items()
+    )
+
+
+def _same_words(one: Footprint, other: Footprint) -> bool:
+    return one.run.verdict in (Verdict.ERROR, Verdict.CRASH) and one.run.detail == other.run.detail
+
+
+def _extremes(footprint: Footprint) -> set[str]:
+    return {
+        name for name, value in footprint.extents.items() if name not in CHOICES and int(value) >= _EXTREME
+    }
