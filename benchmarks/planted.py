@@ -85,13 +85,20 @@ def print_faults(results: dict[str, list[list[float]]], seconds: float) -> None:
 
 
 def print_searches(results: dict[str, list[list[float]]], seconds: float) -> None:
-    print(f"| search | faults found, of {len(FAULTS)} | geometric mean of seconds |\n|---|--:|--:|")
+    """Searches share their seeds, so a difference seed by seed has less noise than the figures themselves."""
+    print(f"| search | faults found, of {len(FAULTS)} | against steered | geometric mean of seconds |")
+    print("|---|--:|--:|--:|")
+    counts = {
+        name: [sum(second < math.inf for second in met) for met in campaigns]
+        for name, campaigns in results.items()
+    }
     for name, campaigns in results.items():
-        counts = [sum(second < math.inf for second in met) for met in campaigns]
+        gains = [ours - theirs for ours, theirs in zip(counts[name], counts["steered"], strict=True)]
         means = [
             statistics.geometric_mean(min(second, MISSED * seconds) for second in met) for met in campaigns
         ]
-        print(f"| {name} | {mean_and_error(counts)} | {mean_and_error(means)} |")
+        against = "" if name == "steered" else mean_and_error(gains)
+        print(f"| {name} | {mean_and_error(counts[name])} | {against} | {mean_and_error(means)} |")
 
 
 def mean_and_error(values: list[float]) -> str:
