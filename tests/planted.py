@@ -216,6 +216,13 @@ def sums_in_f16(case, x, w, y):
     _store(case, sum(_terms(case, x, w, np.float16)), y)
 
 
+@np.errstate(all="ignore")
+def sums_into_the_result(case, x, w, y):
+    y *= case.beta
+    for term in _terms(case, x, w, y.dtype):
+        y += term
+
+
 def sums_in_f32(case, x, w, y):
     _store(case, sum(_terms(case, x, w, np.float32)), y)
 

@@ -64,10 +64,10 @@ class Arithmetic(NamedTuple):
 def limits(case: Case, traits: Traits) -> Limits:
     claimed = arithmetic(case, traits)
     strict = _tolerance(case, traits.algorithm, claimed)
-    # Small integers survive 16-bit arithmetic, so lost precision explains no error in them.
-    if case.data_kind is DataKind.INTS or case.dtype is DType.I8:
-        return Limits(strict, strict)
     sixteen = _F16.narrowed(_BF16)
+    # Small integers survive 16-bit arithmetic unless a scale spoils them, so no lost precision excuses them.
+    if (case.data_kind is DataKind.INTS and _scales_fit(case, sixteen)) or case.dtype is DType.I8:
+        return Limits(strict, strict)
     return Limits(
         strict, _tolerance(case, traits.algorithm, Arithmetic(*(each.narrowed(sixteen) for each in claimed)))
     )
