@@ -108,6 +108,8 @@ def _geometry(number: dict[str, int], pad_mode: str, is_transposed: bool) -> Cas
     if is_transposed:
         grown = map(transposed.grown_size, sizes, taps, stride, dilation, pad)
         sizes = [size + more for size, more in zip(grown, extra, strict=True)]
+        if min(sizes) < 1:
+            raise InvalidCase("The padding leaves this transposed convolution no output. Use less padding.")
         channels, filters = filters, channels
     elif computed and min(stride) > 0 and (set(dilation) == {1} or set(taps) == {1}):
         # The driver applies the mode only without dilation, and rounds `same` down to equal sides.

@@ -80,6 +80,7 @@ def test_a_miopen_command_is_a_case_for_each_of_its_passes(command, expected, li
         (f"MIOpenDriver conv {LAYER} --pad_val 1", "--pad_val 1"),
         (f"MIOpenDriver conv {LAYER} -F 8", "-F takes 0 to 7"),
         (f"MIOpenDriver conv {LAYER} -g 3", "groups=3 doesn't divide"),
+        (f"MIOpenDriver conv {LAYER} -m trans -p 40", "no output"),
         (f"MIOpenDriver conv {LAYER} -m trans -Y 1", "The output is 2x4x9x8"),
     ],
 )

@@ -87,3 +87,10 @@ def test_a_message_is_its_failing_pass_or_else_all_three(text, expected, lines, 
 def test_a_message_that_is_no_case_gets_its_cause(text, cause, lines):
     with pytest.raises(InvalidCase, match=re.escape(cause)):
         lines(text)
+
+
+def test_a_real_error_message_is_its_failing_call(output, lines, warnings):
+    assert lines(output / "pytorch-2.11-error-gpu.txt") == [
+        "fwd x=2x8x9x7 w=16x4x3x2 stride=2,1 pad=1,3 dilation=1,2 groups=2 plan=algo1"
+    ]
+    assert not warnings
