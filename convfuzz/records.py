@@ -273,6 +273,8 @@ class Fault:
 
     @property
     def best_rank(self) -> int | None:
+        if any(not finding.run.plan and finding.run.verdict.fatal for finding in self.findings):
+            return 0  # It died while it listed what it offers, which every caller asks.
         ranks = [self.hits.best_rank, *(finding.best_rank for finding in self.findings)]
         return min((rank for rank in ranks if rank is not None), default=None)
 

@@ -35,7 +35,8 @@ def confirmed_control(finding: Finding, sandbox: Sandbox) -> Trial | None:
         if passing and not any(run.verdict.fails for run in runs):
             found = Trial.of(passing[0])
             return found if finding.run.plan else found._replace(case=case)
-        sandbox.restart()  # What failed may have damaged the process.
+        if sandbox.tainted:
+            sandbox.restart()
     return None
 
 

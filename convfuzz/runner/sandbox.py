@@ -17,7 +17,7 @@ from convfuzz.runner import deadline
 from convfuzz.runner.job import Behaviours, Job, Reply, Screened
 from convfuzz.runner.notepad import Note, Phase
 from convfuzz.runner.process import Died, Process
-from convfuzz.targets.base import EVERY_ENGINE, OFFERED, Scope
+from convfuzz.targets.base import EVERY_ENGINE, Scope
 from convfuzz.targets.spec import TargetSpec
 
 # Jobs on their way at once: enough to keep every GPU lane fed while the oldest is slow.
@@ -244,9 +244,7 @@ class Sandbox:
         case = opened.job.case.replace(plan=None)
         verdict = Verdict.HANG if death.cause == "hang" else Verdict.CRASH
         self._has_hung |= verdict is Verdict.HANG
-        # Every caller asks what the library offers, so a death there is met by default.
-        asking = note.phase is Phase.LIST and opened.job.scope == OFFERED and not opened.job.case.plan
-        run = Run(case, note.plan, verdict, death.detail, 0 if asking else note.rank)
+        run = Run(case, note.plan, verdict, death.detail, note.rank)
         ours = note.phase is Phase.OURS and (verdict is Verdict.HANG or not note.plan)
         if death.cause == "killed" or note.serial not in sent or ours:
             opened.retries += 1

@@ -31,7 +31,10 @@ _MOST_BRIDGES = 4
 def investigate(
     sandbox: Sandbox, failure: Failure, known: Sequence[Finding] = (), seconds: float = 60.0
 ) -> Finding | Dismissed:
-    """Minimizing stops after `seconds`, with the smallest case so far; the rest takes up to half as long."""
+    """Minimizing stops after `seconds`, with the smallest case so far; the rest takes up to as long again.
+
+    If that case fails only on what earlier tries left behind, minimizing starts over with fresh time.
+    """
     confirmed = confirm(sandbox, failure.run, failure.history)
     if isinstance(confirmed, Dismissed):
         return confirmed
