@@ -9,6 +9,7 @@ from driving import convfuzz
 
 from convfuzz import catalog
 from convfuzz.corpus.store import Corpus
+from convfuzz.records import Harm
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,7 +21,7 @@ def faults():
 
 def test_the_manual_lists_just_the_shipped_faults(faults):
     listed = re.findall(
-        r"^\| (\w{12}) \|[ \d|]*`([^`]*)`", (ROOT / "docs/faults.md").read_text(), re.MULTILINE
+        r"^\| (\w{12}) \|[ \d|–]*`([^`]*)`", (ROOT / "docs/faults.md").read_text(), re.MULTILINE
     )
     assert dict(listed) == {fault.id: str(fault.smallest.run.case) for fault in faults}
 
@@ -38,6 +39,10 @@ def test_no_row_names_a_folder():
         ("two engines that the same layout cures", "124cbe4af190 233bba615806"),
         ("a view as input and as result", "9adb50a9c1fd 2382a891a4d3"),
         ("engines with the same knobs that lose precision", "3140a9f7bb04 88cb522f2197"),
+        ("compiled engines that one layout cures", "124cbe4af190 9adb50a9c1fd"),
+        ("alpha and beta, both ignored", "1d21d04fa97e f14b4cc5be1e"),
+        ("misaligned addresses in several engines", "50ce4ecda7d2 d45a3071e43d 0b90cd5a1e28 71075e1e85d2"),
+        ("one kernel that loses precision in f16 and bf16", "3140a9f7bb04 cf29e1eaabdc 3058a67e72a7"),
         ("an overrun that crashes a large case", "33ed6585750b 63e3402d4821"),
         ("crashes whose sizes trade off", "cfb844d8336a c2bb01aa3083"),
         ("the same four needs at other sizes", "b9b2d5db7085 eb18319b7331"),
@@ -46,6 +51,10 @@ def test_no_row_names_a_folder():
 )
 def test_findings_with_one_cause_are_one_fault(faults, cause, ids):
     assert len({catalog.pick(faults, id, "shipped").id for id in ids.split()}) == 1
+
+
+def test_a_death_in_the_heuristics_is_met_by_default(faults):
+    assert catalog.pick(faults, "12686eb96e36", "shipped").harm is Harm.LOUD_BY_DEFAULT
 
 
 def test_replay_tells_which_of_them_this_machine_has(tmp_path):
