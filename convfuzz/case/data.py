@@ -18,6 +18,8 @@ from convfuzz.case.model import Case
 GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 _MASK = 2**64 - 1
 DENSE = 2**32
+# Elements made at a time, so that the many steps in between stay in the cache.
+_BLOCK = 2**13
 
 # `ints` holds ±1 and ±2, never 0 unless it is thinned out: a small case can't hide behind zeros.
 INTS_PEAK = 2
@@ -57,9 +59,11 @@ def mix(z: int) -> int:
 
 
 def mix_array(z: Array) -> Array:
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    mixed: Array = z ^ (z >> np.uint64(31))
+    mixed: Array = z ^ (z >> np.uint64(30))
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> np.uint64(27)
+    mixed *= np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> np.uint64(31)
     return mixed
 
 
@@ -107,7 +111,9 @@ def elements(case: Case, role: Role, flat: Array) -> Array:
     """The elements of `tensor` at these flat indices, without making the others."""
     if case.data_kind is DataKind.FILE:
         return tensors.given(case, role).ravel()[flat]
-    return rounded(_values(recipe(case, role), flat), case.placements[role].dtype)
+    made, dtype = recipe(case, role), case.placements[role].dtype
+    blocks = (flat[start : start + _BLOCK] for start in range(0, max(len(flat), 1), _BLOCK))
+    return np.concatenate([rounded(_values(made, block), dtype) for block in blocks])
 
 
 def _values(made: Recipe, flat: Array) -> Array:
@@ -124,8 +130,8 @@ def _dense_values(made: Recipe, first: Array) -> Array:
         return np.full(first.shape, made.value)
     bits = mix_array(first)
     if made.source is Source.INTEGER:
-        size = (bits & np.uint64(int(made.value) - 1)).astype(np.float64) + 1.0
-        return np.where(bits >> np.uint64(63), -size, size)
+        signed = bits.view(np.int64)
+        return np.copysign((signed & (int(made.value) - 1)) + 1.0, signed)
     if made.source is Source.UNIFORM:
         return (bits >> np.uint64(11)).astype(np.float64) * 2.0**-52 - 1.0
     total = np.zeros(first.shape)
