@@ -68,7 +68,7 @@ def test_a_line_at_the_limit_is_read():
     ("content", "cause"),
     [
         (b"\x7fELF\x02\x01\x01" + bytes(90), "not a text file"),
-        (gzip.compress(b"text"), "compressed with gzip"),
+        (gzip.compress(b"text", mtime=0), "compressed with gzip"),
     ],
 )
 def test_a_binary_file_is_named_as_one(content, cause):
