@@ -117,8 +117,8 @@ class Footprint:
         )
 
     def explains(self, run: Run, sizes: dict[str, Value]) -> bool:
-        if run.verdict is Verdict.IMPRECISE is self.finding.run.verdict:
-            return run.case.dtype.itemsize == self.finding.run.case.dtype.itemsize
+        if run.verdict is Verdict.IMPRECISE is self.run.verdict:
+            return run.case.dtype.itemsize == self.run.case.dtype.itemsize
         numeric = run.verdict is Verdict.WRONG and Verdict.UNWRITTEN in self.verdicts and run.case.beta != 0
         return (run.verdict in self.verdicts or numeric) and self.covers(run.case, run.plan, sizes)
 
@@ -126,5 +126,5 @@ class Footprint:
         """Whether the other's smallest case lies in this region, on an engine that both have."""
         return any(
             engine_of(run.plan) in self.engines and self.covers(run.case, run.plan, extents(run.case))
-            for run in (other.finding.run, *other.finding.siblings)
+            for run in (other.run, *other.finding.siblings)
         )

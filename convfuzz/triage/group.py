@@ -52,16 +52,14 @@ def group(findings: Iterable[Finding]) -> list[tuple[Finding, ...]]:
 
 
 def _candidates(footprints: list[Footprint]) -> list[tuple[int, int]]:
-    """The pairs that have an engine, a trigger, a cure, a kernel or an id in common."""
+    """The pairs that share an engine, a trigger, a cure or an id, or lose precision with the same knobs."""
     buckets: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for member, footprint in enumerate(footprints):
         finding = footprint.finding
         triggers = (*footprint.knob_triggers, *needs_in_any_pass(footprint), *footprint.cures)
-        kernel = (
-            ",".join(settings_of(finding.run.plan))
-            if finding.run.verdict is Verdict.IMPRECISE
-            else finding.id
-        )
-        for key in {*footprint.engines, *triggers, kernel, finding.id, *finding.same_as}:
+        keys = {*footprint.engines, *triggers, finding.id, *finding.same_as}
+        if finding.run.verdict is Verdict.IMPRECISE:
+            keys.add(",".join(settings_of(finding.run.plan)))
+        for key in keys:
             buckets[finding.environment.target, key].append(member)
     return sorted({pair for members in buckets.values() for pair in combinations(members, 2)})

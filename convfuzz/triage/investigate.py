@@ -180,7 +180,7 @@ def _bridged(trial: Trial, finding: Finding, known: Sequence[Finding]) -> tuple[
         and (each.run.case.op, each.run.case.rank) == (case.op, case.rank)
     ]
     for theirs in [each for each in kin if not share_a_cause(ours, each)][:_MOST_BRIDGES]:
-        there = parameters(theirs.finding.run.case)
+        there = parameters(theirs.run.case)
         counts = {name: int(value) for name, value in parameters(case).items() if name not in CHOICES}
         halfway = fitted(
             finding.run.pinned, {name: -(-(value + int(there[name])) // 2) for name, value in counts.items()}

@@ -43,26 +43,30 @@ def needs_in_any_pass(footprint: Footprint) -> dict[str, Value]:
 
 
 def _rules(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
-    first, second = one.run, other.run
-    in_one_engine = first.case.op == second.case.op and bool(one.engines & other.engines)
-    has_knobs = bool(one.knobs or other.knobs)
-    if not could_share_a_cause(first.verdict, second.verdict):
+    if not could_share_a_cause(one.run.verdict, other.run.verdict):
         return (_passes_for_imprecise,)
-    if first.verdict is Verdict.IMPRECISE:
-        # The shape decides only whether lost precision shows.
-        return _same_deprecated_knob, _same_width if in_one_engine else _same_kernel_and_width
-    if in_one_engine:
-        always = (_same_deprecated_knob, _contains, _stop_alike, _both_need_views, _die_beyond_reach)
-        return (
-            (*always, _need_a_common_knob)
-            if has_knobs
-            else (*always, _ignore_scaling, _narrows, _nearly_alike)
-        )
-    if first.verdict.fatal != second.verdict.fatal:
-        return (_same_deprecated_knob,)
-    # Engines and passes share code, so the very same condition and a like symptom mean one mistake.
-    if has_knobs:
-        return _same_deprecated_knob, _need_the_same_knobs
+    if one.run.case.op == other.run.case.op and one.engines & other.engines:
+        return _same_deprecated_knob, *_rules_in_one_engine(one, other)
+    return _same_deprecated_knob, *_rules_across_engines(one, other)
+
+
+def _rules_in_one_engine(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
+    if one.run.verdict is Verdict.IMPRECISE:
+        return (_same_width,)  # The shape decides only whether lost precision shows.
+    always = (Footprint.contains, _stop_alike, _both_need_views, _die_beyond_reach)
+    if one.knobs or other.knobs:
+        return *always, _need_a_common_knob
+    return *always, _ignore_scaling, _narrows, _nearly_alike
+
+
+def _rules_across_engines(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
+    """Engines and passes share code, so the very same condition and a like symptom mean one mistake."""
+    if one.run.verdict is Verdict.IMPRECISE:
+        return (_same_kernel_and_width,)
+    if one.run.verdict.fatal != other.run.verdict.fatal:
+        return ()
+    if one.knobs or other.knobs:
+        return (_need_the_same_knobs,)
     return _cured_alike, _turn_down_alike, _narrows_by_many, _need_the_very_same
 
 
@@ -108,10 +112,6 @@ def _need_the_same_knobs(one: Footprint, other: Footprint) -> bool:
 
 
 # ---- In one engine
-
-
-def _contains(one: Footprint, other: Footprint) -> bool:
-    return one.contains(other)
 
 
 def _stop_alike(one: Footprint, other: Footprint) -> bool:
