@@ -56,6 +56,9 @@ class Folder:
         selector = fs.FileSelector(f"{self._root}/{folder}".rstrip("/") or "/", allow_not_found=True)
         try:
             infos = self._fs.get_file_info(selector)
+        except FileNotFoundError:
+            # Arrow overrides allow_not_found if a writer makes the folder just after the listing failed.
+            return []
         except (OSError, pa.ArrowException) as error:
             raise self._unreadable(error) from None
         return sorted(

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -127,6 +128,20 @@ def test_processes_write_and_compact_while_another_reads(tmp_path):
     assert [writer.exitcode for writer in writers] == [0, 0, 0]
     assert corpus.hits()[PADDING.id].count == 90
     assert corpus.damaged == {}
+
+
+def test_a_table_is_empty_while_another_writer_makes_its_folder(tmp_path):
+    def make_again_and_again():
+        for _ in range(5000):
+            (tmp_path / "hits").mkdir()
+            (tmp_path / "hits").rmdir()
+
+    folder = Folder(str(tmp_path))
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(make_again_and_again)
+        while not writer.done():
+            assert folder.entries("hits") == []
+        writer.result()
 
 
 def test_a_disk_too_full_to_tidy_still_takes_small_writes(tmp_path, monkeypatch):
