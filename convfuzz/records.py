@@ -94,7 +94,7 @@ class Finding:
     """Cases that must run before it in the same process."""
     region: Region = Region()
     siblings: tuple[Run, ...] = ()
-    """Other plans and dtypes that fail the smallest case, and pass where this plan passes."""
+    """Other plans and dtypes that fail the smallest case with the same result, or with the same boundary."""
     agreeing: tuple[str, ...] = ()
     """Plans that pass the smallest case."""
     best_rank: int | None = None

@@ -68,6 +68,13 @@ def drops_last_channel(case, x, w, y):
     convolve(case, x, w, y)
 
 
+def doubles_last_channel(case, x, w, y):
+    if case.op == "fwd" and w.shape[1] > 5:
+        w = w.copy()
+        w[:, -1] *= 2
+    convolve(case, x, w, y)
+
+
 def large_results(case, x, w, y):
     convolve(case, x, w, y)
     if y.size >= 24:

@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from convfuzz.case.axes import parameters, varied
-from convfuzz.case.kinds import FLOATS, DataKind
+from convfuzz.case.axes import parameters
+from convfuzz.case.kinds import DataKind
 from convfuzz.case.model import Case
-from convfuzz.oracle.verdict import Run, Verdict
-from convfuzz.records import Failure, Finding, Region, Status
-from convfuzz.runner.job import Job
+from convfuzz.oracle.verdict import Run
+from convfuzz.records import Failure, Finding, Status
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.targets.base import Scope
 from convfuzz.triage.confirm import Confirmed, Dismissed, confirm, recur, second_check_agrees
 from convfuzz.triage.footprint import Footprint, extents
 from convfuzz.triage.kinship import share_a_cause
 from convfuzz.triage.knobs import plainest_plan
 from convfuzz.triage.minimize import minimize
 from convfuzz.triage.parameters import CHOICES, fitted
+from convfuzz.triage.siblings import other_plans
 from convfuzz.triage.survey import Survey
 from convfuzz.triage.trial import SEEDS, Trial
 
@@ -24,7 +23,6 @@ __all__ = ["Dismissed", "investigate"]
 
 # How many earlier stages of the minimization are tried when the last doesn't recur in a fresh process.
 _STEPS_BACK = 3
-_MOST_SIBLINGS = 32
 _MOST_BRIDGES = 4
 
 
@@ -72,7 +70,7 @@ def investigate(
     if not final.run.verdict.fatal or not sandbox.environment.on_gpu:
         survey.glance()
     region = survey.region(knob_sweeps)
-    siblings, agreeing = _other_plans(sandbox, final, region)
+    siblings, agreeing = other_plans(sandbox, final, region)
     finding = replace(
         finding,
         run=final.run,
@@ -124,47 +122,6 @@ def _first_that_recurs(trial: Trial, stages: list[Run]) -> Confirmed | None:
         if again and second_check_agrees(again.run):
             return again
     return None
-
-
-def _other_plans(
-    sandbox: Sandbox, final: Confirmed, region: Region
-) -> tuple[tuple[Run, ...], tuple[str, ...]]:
-    """The other engines and dtypes that have the same fault, and the plans that pass."""
-    run = final.run
-    if final.history or run.verdict is Verdict.HANG:
-        return (), ()
-    cases = [run.case]
-    if run.case.dtype in FLOATS and run.case.data_kind is not DataKind.FILE:
-        cases += [run.case.replace(dtype=dtype) for dtype in FLOATS if dtype != run.case.dtype]
-    screened = list(sandbox.screen(Job(case, Scope(unlisted=True)) for case in cases))
-    agreeing = tuple(each.plan for each in screened[0].runs if each.verdict is Verdict.PASS)
-    # A sibling has the same boundary: it passes the nearest case that this plan passes.
-    nearest = next((case for case in region.passing if case.replace(plan=None) != run.case), None)
-    siblings: dict[tuple[str, str], Run] = {}
-    for other in (each for result in screened for each in result.runs):
-        key = (other.engine, other.case.dtype)
-        if other.verdict is not run.verdict or key in siblings or key == (run.engine, run.case.dtype):
-            continue
-        if len(siblings) < _MOST_SIBLINGS and _has_the_boundary(sandbox, run, other, nearest):
-            siblings[key] = other
-    return tuple(siblings.values()), agreeing
-
-
-def _has_the_boundary(sandbox: Sandbox, run: Run, other: Run, nearest: Case | None) -> bool:
-    if other.engine == run.engine:
-        return True
-    ours, theirs = run.evidence, other.evidence
-    same_values = ours and theirs and ours.wrong and ours.result_hash == theirs.result_hash
-    same_overrun = run.verdict is Verdict.OUT_OF_BOUNDS and run.detail == other.detail
-    if other.case == run.case and (same_values or same_overrun):
-        return True
-    if nearest is None:
-        return other.case == run.case
-    changes = {
-        name: value for name, value in parameters(nearest).items() if parameters(run.case).get(name) != value
-    }
-    neighbour = varied(other.pinned, changes)
-    return neighbour is not None and any(each.verdict is Verdict.PASS for each in sandbox.run(neighbour))
 
 
 def _bridged(trial: Trial, finding: Finding, known: Sequence[Finding]) -> tuple[str, ...]:

@@ -1,0 +1,56 @@
+"""How a library's other plans fare on a finding's smallest case: which share its fault, and which pass."""
+
+from convfuzz.case.axes import parameters, varied
+from convfuzz.case.kinds import FLOATS, DataKind
+from convfuzz.case.model import Case
+from convfuzz.oracle.verdict import Run, Verdict
+from convfuzz.records import Region
+from convfuzz.runner.job import Job
+from convfuzz.runner.sandbox import Sandbox
+from convfuzz.targets.base import Scope
+from convfuzz.triage.confirm import Confirmed
+
+_MOST_SIBLINGS = 32
+
+
+def other_plans(
+    sandbox: Sandbox, final: Confirmed, region: Region
+) -> tuple[tuple[Run, ...], tuple[str, ...]]:
+    """The other engines and dtypes that have the same fault, and the plans that pass."""
+    run = final.run
+    if final.history or run.verdict is Verdict.HANG:
+        return (), ()
+    cases = [run.case]
+    if run.case.dtype in FLOATS and run.case.data_kind is not DataKind.FILE:
+        cases += [run.case.replace(dtype=dtype) for dtype in FLOATS if dtype != run.case.dtype]
+    screened = list(sandbox.screen(Job(case, Scope(unlisted=True)) for case in cases))
+    agreeing = tuple(each.plan for each in screened[0].runs if each.verdict is Verdict.PASS)
+    nearest = next((case for case in region.passing if case.replace(plan=None) != run.case), None)
+    siblings: dict[tuple[str, str], Run] = {}
+    for other in (each for result in screened for each in result.runs):
+        key = (other.engine, other.case.dtype)
+        if other.verdict is not run.verdict or key in siblings or key == (run.engine, run.case.dtype):
+            continue
+        if len(siblings) < _MOST_SIBLINGS and _shares_the_fault(sandbox, run, other, nearest):
+            siblings[key] = other
+    return tuple(siblings.values()), agreeing
+
+
+def _shares_the_fault(sandbox: Sandbox, run: Run, other: Run, nearest: Case | None) -> bool:
+    """It goes wrong in the very same way, or it has the same boundary: it too passes `nearest`."""
+    if other.engine == run.engine:
+        return True
+    ours, theirs = run.evidence, other.evidence
+    same_values = ours and theirs and ours.wrong and ours.result_hash == theirs.result_hash
+    same_overrun = run.verdict is Verdict.OUT_OF_BOUNDS and run.detail == other.detail
+    if other.case == run.case and (same_values or same_overrun):
+        return True
+    if run.verdict is Verdict.IMPRECISE:
+        return False  # Lost precision shows by chance, so any engine may pass the neighbour.
+    if nearest is None:
+        return other.case == run.case
+    changes = {
+        name: value for name, value in parameters(nearest).items() if parameters(run.case).get(name) != value
+    }
+    neighbour = varied(other.pinned, changes)
+    return neighbour is not None and any(each.verdict is Verdict.PASS for each in sandbox.run(neighbour))
