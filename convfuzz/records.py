@@ -242,11 +242,12 @@ class Fault:
 
     @property
     def smallest(self) -> Finding:
-        """The finding that stands for the fault: reliable, on an offered plan if any is, and small."""
+        """The finding that stands for the fault: if any is, reliable, failing alone, offered; and small."""
         return min(
             self.findings,
             key=lambda f: (
                 f.recurred < f.attempts,
+                bool(f.history),
                 f.best_rank is None,
                 max(f.run.case.work, math.prod(f.run.case.x)),
                 len(str(f.run.case)),

@@ -166,6 +166,13 @@ def keeps_an_error(case, x, w, y):
     convolve(case, x, w, y)
 
 
+def keeps_an_error_and_beta(case, x, w, y):
+    _errors.extend([RuntimeError("code is too big")] * (case.op == "fwd" and case.stride[-1] >= 9))
+    if _errors:
+        raise _errors[0]
+    caches_beta(case, x, w, y)
+
+
 _leaked = []
 
 

@@ -18,10 +18,10 @@ def errata(fault: Fault) -> str | None:
     """None if no engine of the backend API fails: the filter knows nothing of legacy algorithms.
 
     A rule can't speak of padding, stride or type, so it blocks its engine for every shape. It holds for one
-    version only, since engines' numbers change.
+    version only, since engines' numbers change. An engine that fails only after another has is spared.
     """
     rules: dict[str, dict[str, Any]] = {}
-    for finding in fault.findings:
+    for finding in [each for each in fault.findings if not each.history] or fault.findings:
         version = _VERSION.fullmatch(finding.environment.versions.get("version", ""))
         working = set(map(engine_of, finding.agreeing))
         for run in (finding.run, *finding.siblings):

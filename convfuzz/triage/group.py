@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import combinations
 
-from convfuzz.oracle.verdict import Run, Verdict
+from convfuzz.oracle.verdict import Run, Verdict, engine_of
 from convfuzz.records import Finding
 from convfuzz.triage.footprint import Footprint, extents
 from convfuzz.triage.kinship import needs_in_any_pass, share_a_cause
@@ -52,12 +52,13 @@ def group(findings: Iterable[Finding]) -> list[tuple[Finding, ...]]:
 
 
 def _candidates(footprints: list[Footprint]) -> list[tuple[int, int]]:
-    """The pairs that share an engine, a trigger, a cure or an id, or lose precision with the same knobs."""
+    """The pairs that share an engine (a history's too), a trigger, a cure, an id, or imprecise knobs."""
     buckets: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for member, footprint in enumerate(footprints):
         finding = footprint.finding
         triggers = (*footprint.knob_triggers, *needs_in_any_pass(footprint), *footprint.cures)
         keys = {*footprint.engines, *triggers, finding.id, *finding.same_as}
+        keys.update(engine_of(case.plan) for case in finding.history if case.plan)
         if finding.run.verdict is Verdict.IMPRECISE:
             keys.add(",".join(settings_of(finding.run.plan)))
         for key in keys:

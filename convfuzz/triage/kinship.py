@@ -6,8 +6,8 @@ In doubt they do: a count that is too high misleads more than one that is too lo
 from collections.abc import Callable
 
 from convfuzz.case.axes import Value
-from convfuzz.oracle.verdict import Verdict
-from convfuzz.triage.footprint import Footprint, could_share_a_cause
+from convfuzz.oracle.verdict import Verdict, engine_of
+from convfuzz.triage.footprint import Footprint, could_share_a_cause, extents
 from convfuzz.triage.knobs import settings_of
 from convfuzz.triage.parameters import CHOICES
 
@@ -29,7 +29,7 @@ def share_a_cause(one: Footprint, other: Footprint) -> bool:
         or other.finding.id in one.finding.same_as
     ):
         return True
-    return any(rule(one, other) or rule(other, one) for rule in _rules(one, other))
+    return any(rule(one, other) or rule(other, one) for rule in (_follows, *_rules(one, other)))
 
 
 def needs_in_any_pass(footprint: Footprint) -> dict[str, Value]:
@@ -68,6 +68,20 @@ def _rules_across_engines(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
     if one.knobs or other.knobs:
         return (_need_the_same_knobs,)
     return _cured_alike, _turn_down_alike, _narrows_by_many, _need_the_very_same
+
+
+# ---- After earlier cases
+
+
+def _follows(later: Footprint, cause: Footprint) -> bool:
+    """A fault can spoil its process for sound cases: one of the cases that must run first has the other."""
+    return any(
+        case.op == cause.run.case.op
+        and engine_of(plan) in cause.engines
+        and (_same_words(later, cause) or cause.covers(case, plan, extents(case)))
+        for case in (() if cause.finding.history else later.finding.history)
+        if (plan := case.plan)
+    )
 
 
 # ---- Lost precision

@@ -95,6 +95,13 @@ def test_errata_spare_an_engine_that_passes_with_other_knobs():
     assert rule["knob"] == ["k2=7", "k3=0"]
 
 
+def test_errata_spare_an_engine_that_fails_only_after_another_has():
+    cause = on_cudnn(f"{LINE} plan=engine76/default")
+    spoiled = on_cudnn(f"{LINE} plan=engine0/default", history=(cause.run.pinned,))
+    assert [rule["engine"] for rule in json.loads(errata(Fault((spoiled, cause))))["rules"]] == [76]
+    assert [rule["engine"] for rule in rules(spoiled)] == [0]
+
+
 def test_errata_name_a_fused_graph_and_no_legacy_algorithm():
     (rule,) = rules(on_cudnn("fwd x=1x1x4 w=1x1x2 fuse=bias-relu plan=fused3/default"))
     assert rule["operation"] == "ConvFwd_ADD_RELU_FWD"

@@ -142,6 +142,23 @@ def test_a_failure_that_needs_an_earlier_case_keeps_the_shortest_history():
         assert replay(sandbox, Fault((finding,))).status == "reproduced"
 
 
+def test_what_fails_only_after_a_fault_is_that_fault_and_does_not_stand_for_it():
+    def found_after(earlier, line):
+        sandbox.restart()
+        sandbox.run(Case.parse(earlier))
+        return found(sandbox, line, (Case.parse(earlier),))
+
+    spoiling, sound = "fwd x=1x2x40 w=1x2x1 stride=12", "fwd x=1x1x1 w=1x1x1"
+    with sandbox_for("keeps_an_error_and_beta") as sandbox:
+        spoiled = [found_after(spoiling, line) for line in ("dgrad x=1x1x1 w=1x1x1", "wgrad x=1x1x1 w=1x1x1")]
+        cause = found_after(sound, spoiling)
+        unrelated = found_after(sound, f"{sound} beta=1")
+    assert all(each.history for each in (*spoiled, unrelated))
+    assert group([*spoiled, cause, unrelated]) == [(*spoiled, cause), (unrelated,)]
+    assert all(group([each, cause]) == [(each, cause)] for each in spoiled)
+    assert Fault((*spoiled, cause)).smallest == cause
+
+
 def test_what_a_failing_try_leaves_behind_does_not_mislead_the_minimizer():
     with sandbox_for("caches_a_bad_kernel") as sandbox:
         finding = found(sandbox, "fwd x=3x4x9x7 w=2x4x2x2 layout=nhwc")
