@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,23 @@ def fails_once_ever(case, x, w, y):
 def flaky(case, x, w, y):
     unlucky = case.x[0] >= 2 and random.SystemRandom().random() < 0.4
     (off_by_one if unlucky else convolve)(case, x, w, y)
+
+
+_calls = Counter()
+
+
+def fails_every_other_time(case, x, w, y):
+    """On integers it starts with a pass."""
+    _calls[case] += 1
+    (convolve if _calls[case] % 2 == (case.data == "ints") else off_by_one)(case, x, w, y)
+
+
+def ignores_views(case, x, w, y):
+    """The weight gradient does so in any layout, and the other passes only in nhwc."""
+    view = not all(
+        tensor.flags.c_contiguous or np.moveaxis(tensor, 1, -1).flags.c_contiguous for tensor in (x, y)
+    )
+    (off_by_one if view and (case.op == "wgrad" or case.layout == "nhwc") else convolve)(case, x, w, y)
 
 
 _first_betas = {}

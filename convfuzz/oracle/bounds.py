@@ -73,6 +73,12 @@ def limits(case: Case, traits: Traits) -> Limits:
     )
 
 
+def on_integers(case: Case) -> Case:
+    """The same shape with values that survive 16-bit arithmetic: no lost precision excuses an error."""
+    alpha = 1.0 if case.alpha == 1 else -1.0
+    return case.replace(data="ints", density=None, alpha=alpha, beta=float(case.beta != 0))
+
+
 def arithmetic(case: Case, traits: Traits) -> Arithmetic:
     stored, compute = FORMATS[case.dtype], FORMATS[case.compute]
     if case.dtype is DType.I8:

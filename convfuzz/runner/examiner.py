@@ -7,7 +7,7 @@ from dataclasses import replace
 from convfuzz.case.kinds import DataKind, DType
 from convfuzz.case.model import Case
 from convfuzz.oracle import behaviour
-from convfuzz.oracle.bounds import allowed
+from convfuzz.oracle.bounds import allowed, on_integers
 from convfuzz.oracle.judge import Observation, judge, mismatch_words
 from convfuzz.oracle.traits import Algorithm, Traits
 from convfuzz.oracle.verdict import Evidence, Run, Verdict, engine_of
@@ -108,7 +108,10 @@ class Examiner:
             verdict = Verdict.WRONG if run.evidence.unexplained else Verdict.IMPRECISE
             run = replace(run, verdict=verdict, detail=mismatch_words(run.evidence))
         # Over a long sum, 16-bit arithmetic would explain any value; but it is exact on small integers.
-        if run.verdict is Verdict.IMPRECISE and self._verdict_on(lane, _exact(case), plan.name) in _NUMERIC:
+        if (
+            run.verdict is Verdict.IMPRECISE
+            and self._verdict_on(lane, on_integers(case), plan.name) in _NUMERIC
+        ):
             return replace(run, verdict=Verdict.WRONG)
         return run
 
@@ -171,11 +174,6 @@ class Examiner:
         if dirty.verdict in _NUMERIC or (differs and not traits.nondeterministic):
             return replace(run, detail=f"{run.detail}; {_WORKSPACE_WORDS}")
         return run
-
-
-def _exact(case: Case) -> Case:
-    alpha = 1.0 if case.alpha == 1 else -1.0
-    return case.replace(data="ints", density=None, alpha=alpha, beta=float(case.beta != 0))
 
 
 def _first_opinion(case: Case, plan: Plan, traits: Traits, outcomes: list[Outcome]) -> Run:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from convfuzz.case.model import Case
+from convfuzz.oracle.bounds import on_integers
 from convfuzz.oracle.element import expected_at
 from convfuzz.oracle.verdict import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
@@ -15,6 +17,8 @@ from convfuzz.triage.trial import run_after
 _RELIABLE_TRIES = 3
 # Enough to see, 19 times in 20, a failure that shows one time in 13.
 FLAKY_TRIES = 40
+# Enough for one that showed in each of its first tries.
+_FREQUENT_TRIES = 8
 # The references sum in f64, and their errors are part of each bound.
 _REFERENCE_AGREEMENT = 1e-9
 # Cases of a history, and plans of each, that are worth a fresh process apiece.
@@ -45,6 +49,7 @@ def confirm(sandbox: Sandbox, run: Run, history: Sequence[Case] = ()) -> Confirm
     if confirmed is None:
         slow = run.verdict is Verdict.HANG
         return Dismissed("it was slow, but finished" if slow else "it didn't recur in a fresh process")
+    confirmed = _wrong_on_integers(sandbox, confirmed) or confirmed
     if not second_check_agrees(confirmed.run):
         return Dismissed("the two references disagree, which is a fault of convfuzz")
     return confirmed
@@ -80,6 +85,19 @@ def second_check_agrees(run: Run) -> bool:
     if not (math.isfinite(expected) and math.isfinite(first.expected)):
         return math.isfinite(expected) == math.isfinite(first.expected)
     return abs(expected - first.expected) <= first.bound + _REFERENCE_AGREEMENT * abs(expected)
+
+
+def _wrong_on_integers(sandbox: Sandbox, confirmed: Confirmed) -> Confirmed | None:
+    """`imprecise` rests on one passing try on integers, which an occasional failure may pass by luck."""
+    run = confirmed.run
+    if run.verdict is not Verdict.IMPRECISE:
+        return None
+    exact = replace(run, case=on_integers(run.case), verdict=Verdict.WRONG)
+    launches = FLAKY_TRIES if confirmed.recurred < confirmed.attempts else _FREQUENT_TRIES
+    if not _failing(sandbox.run(exact.pinned, OFFERED, repeats=launches), exact):
+        return None
+    again = recur(sandbox, exact, confirmed.history)
+    return again if again and again.run.verdict is Verdict.WRONG else None
 
 
 def _failing(runs: list[Run], followed: Run) -> Run | None:

@@ -67,7 +67,7 @@ def _rules_across_engines(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
         return ()
     if one.knobs or other.knobs:
         return (_need_the_same_knobs,)
-    return _cured_alike, _turn_down_alike, _narrows_by_many, _need_the_very_same
+    return _cured_alike, _turn_down_alike, _ignores_views_in_both, _narrows_by_many, _need_the_very_same
 
 
 # ---- After earlier cases
@@ -192,6 +192,11 @@ def _cured_alike(one: Footprint, other: Footprint) -> bool:
 def _turn_down_alike(one: Footprint, other: Footprint) -> bool:
     """A signal says less than an error's words, so two crashes must both need a misaligned pointer."""
     return _stop_alike(one, other) and (one.run.verdict is Verdict.ERROR or _both_misaligned(one, other))
+
+
+def _ignores_views_in_both(one: Footprint, other: Footprint) -> bool:
+    """One implementation has one name in all passes, though each may need something else besides the view."""
+    return one.run.engine == other.run.engine and _both_need_views(one, other)
 
 
 def _narrows_by_many(narrow: Footprint, wide: Footprint) -> bool:

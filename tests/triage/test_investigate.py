@@ -127,6 +127,22 @@ def test_a_failure_that_recurs_sometimes_has_its_rate():
     assert finding.attempts == 40 and 3 < finding.recurred < 32 and finding.run.case.x[0] >= 2
 
 
+def test_a_rare_wrong_value_is_not_taken_for_lost_precision():
+    with sandbox_for("fails_every_other_time") as sandbox:
+        (run,) = sandbox.run(Case.parse("fwd x=1x4x9 w=1x4x2 data=wide"))
+        assert run.verdict == "imprecise"  # Its one try on integers passed.
+        finding = investigate(sandbox, Failure(run, sandbox.environment))
+    assert (finding.run.verdict, str(finding.run.case)) == ("wrong", "fwd x=1x1x1 w=1x1x1")
+
+
+def test_an_engine_that_ignores_views_in_two_passes_is_one_entry():
+    lines = ["wgrad x=2x2x3 w=2x2x1 ygap=0,1,0", "fwd x=2x2x3 w=2x2x1 layout=nhwc xgap=0,0,1"]
+    with sandbox_for("ignores_views") as sandbox:
+        findings = [found(sandbox, line) for line in lines]
+    assert [each.run.case.layout for each in findings] == ["nchw", "nhwc"]
+    assert len(group(findings)) == 1
+
+
 def test_a_failure_that_needs_an_earlier_case_keeps_the_shortest_history():
     first = Case.parse("fwd x=3x4x9 w=2x4x2")
     history = (
