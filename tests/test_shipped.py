@@ -38,6 +38,7 @@ def test_no_row_names_a_folder():
         ("a small error that also looks like lost precision", "6910c973ee7c 4423de709602"),
         ("two engines that the same layout cures", "124cbe4af190 233bba615806"),
         ("a view as input and as result", "9adb50a9c1fd 2382a891a4d3"),
+        ("a batch stride from a view or from one batch-last image", "356bc39da66a 8b3ae4474f45"),
         ("engines with the same knobs that lose precision", "3140a9f7bb04 88cb522f2197"),
         ("compiled engines that one layout cures", "124cbe4af190 9adb50a9c1fd"),
         ("alpha and beta, both ignored", "1d21d04fa97e f14b4cc5be1e"),

@@ -136,7 +136,7 @@ def _stop_alike(one: Footprint, other: Footprint) -> bool:
 
 def _both_need_views(one: Footprint, other: Footprint) -> bool:
     """An engine that takes views for packed tensors shows it in many ways."""
-    return "gap" in _common(one, other)
+    return _needs_a_view(one) and _needs_a_view(other)
 
 
 def _die_beyond_reach(one: Footprint, other: Footprint) -> bool:
@@ -217,6 +217,12 @@ def _need_the_very_same(one: Footprint, other: Footprint) -> bool:
 
 def _common(one: Footprint, other: Footprint) -> set[str]:
     return one.triggers.keys() & other.triggers.keys()
+
+
+def _needs_a_view(footprint: Footprint) -> bool:
+    """With one image, batch-last differs from a packed tensor only in the batch's stride, as a view does."""
+    triggers = footprint.triggers
+    return "gap" in triggers or (triggers.get("layout") == "chwn" and footprint.run.case.x[0] == 1)
 
 
 def _both_misaligned(one: Footprint, other: Footprint) -> bool:
