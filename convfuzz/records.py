@@ -114,6 +114,10 @@ class Finding:
     def id(self) -> str:
         return short_hash(self.environment.target, self.run.verdict, str(self.run.pinned))
 
+    @property
+    def flaky(self) -> bool:
+        return self.recurred < self.attempts
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -246,7 +250,7 @@ class Fault:
         return min(
             self.findings,
             key=lambda f: (
-                f.recurred < f.attempts,
+                f.flaky,
                 bool(f.history),
                 f.best_rank is None,
                 max(f.run.case.work, math.prod(f.run.case.x)),

@@ -177,17 +177,19 @@ def caches_a_bad_kernel(case, x, w, y):
 _errors = []
 
 
-def keeps_an_error(case, x, w, y):
-    _errors.extend([RuntimeError("code is too big")] * (case.seed == 1))
+def _raise_from_now_on(begins):
+    _errors.extend([RuntimeError("code is too big")] * begins)
     if _errors:
         raise _errors[0]
+
+
+def keeps_an_error(case, x, w, y):
+    _raise_from_now_on(case.seed == 1)
     convolve(case, x, w, y)
 
 
 def keeps_an_error_and_beta(case, x, w, y):
-    _errors.extend([RuntimeError("code is too big")] * (case.op == "fwd" and case.stride[-1] >= 9))
-    if _errors:
-        raise _errors[0]
+    _raise_from_now_on(case.op == "fwd" and case.stride[-1] >= 9)
     caches_beta(case, x, w, y)
 
 

@@ -129,12 +129,12 @@ def _confirmed(sandbox: Sandbox, run: Run, history: tuple[Case, ...]) -> tuple[R
     if isinstance(confirmed, Dismissed):
         detail = f"{run.verdict} once, but {confirmed.reason}"
         return replace(run, verdict=Verdict.INCONCLUSIVE, detail=detail), False
-    detail, flaky = confirmed.run.detail, confirmed.recurred < confirmed.attempts
-    if flaky:
+    detail = confirmed.run.detail
+    if confirmed.flaky:
         detail += f"; in {confirmed.recurred} of {confirmed.attempts} tries"
     if confirmed.history:
         detail += f"; only after {', then '.join(map(str, confirmed.history))}"
-    return replace(confirmed.run, detail=detail), not flaky and not confirmed.history
+    return replace(confirmed.run, detail=detail), not confirmed.flaky and not confirmed.history
 
 
 def _report(out: Output, results: Iterable[tuple[Case, list[Run]]], options: str | None) -> Counter[Verdict]:

@@ -136,5 +136,5 @@ def _describe(out: Output, fault_id: str, finding: Finding) -> None:
     out.say(f"  {run.pinned}", "bold")
     if needed := needs(finding):
         out.say(f"  Needs {needed}.")
-    if finding.recurred < finding.attempts:
+    if finding.flaky:
         out.say(f"  It fails in {finding.recurred} of {finding.attempts} tries.")

@@ -72,7 +72,7 @@ class Subject:
     @property
     def launches(self) -> int:
         finding = self.finding
-        sometimes = finding.recurred < finding.attempts or "launches" in finding.run.detail
+        sometimes = finding.flaky or "launches" in finding.run.detail
         if sometimes or finding.run.verdict is Verdict.NONDETERMINISTIC:
             rate = max(finding.recurred, 1) / (finding.attempts + 1)
             return min(max(math.ceil(-math.log(_MISS_CHANCE) / rate), _FEWEST_REPEATS), _MOST_REPEATS)

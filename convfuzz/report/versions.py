@@ -129,7 +129,7 @@ def version_table(
 
 
 def _as_replay(finding: Finding) -> Replay:
-    status = ReplayStatus.FLAKY if finding.recurred < finding.attempts else ReplayStatus.REPRODUCED
+    status = ReplayStatus.FLAKY if finding.flaky else ReplayStatus.REPRODUCED
     return Replay(finding.id, finding.environment, status, "found here", finding.found_at)
 
 

@@ -32,9 +32,13 @@ class Confirmed(NamedTuple):
     history: tuple[Case, ...] = ()
 
     @property
+    def flaky(self) -> bool:
+        return self.recurred < self.attempts
+
+    @property
     def tries(self) -> int:
         """How many passes it takes to believe, 49 times in 50, that a case doesn't fail."""
-        if self.recurred == self.attempts:
+        if not self.flaky:
             return 1
         return min(math.ceil(math.log(0.02) / math.log1p(-self.recurred / self.attempts)), 2 * FLAKY_TRIES)
 
@@ -93,7 +97,7 @@ def _wrong_on_integers(sandbox: Sandbox, confirmed: Confirmed) -> Confirmed | No
     if run.verdict is not Verdict.IMPRECISE:
         return None
     exact = replace(run, case=on_integers(run.case), verdict=Verdict.WRONG)
-    launches = FLAKY_TRIES if confirmed.recurred < confirmed.attempts else _FREQUENT_TRIES
+    launches = FLAKY_TRIES if confirmed.flaky else _FREQUENT_TRIES
     if not _failing(sandbox.run(exact.pinned, OFFERED, repeats=launches), exact):
         return None
     again = recur(sandbox, exact, confirmed.history)

@@ -46,7 +46,7 @@ def _runs(sandbox: Sandbox, finding: Finding, case: Case) -> list[Run]:
     """On the finding's own plan until it fails; then, since engines get renumbered, on every plan."""
     history = finding.history if case == finding.run.pinned else ()
     runs = run_after(sandbox, history, case)
-    for _ in range(2 * FLAKY_TRIES if finding.recurred < finding.attempts else 0):
+    for _ in range(2 * FLAKY_TRIES if finding.flaky else 0):
         if any(run.verdict.fails for run in runs):
             break
         runs = sandbox.run(case)
@@ -62,7 +62,7 @@ def _how_often(sandbox: Sandbox, finding: Finding, run: Run) -> tuple[ReplayStat
     if run.verdict is Verdict.HANG:
         return ReplayStatus.REPRODUCED, words
     again = recur(sandbox, run, finding.history if run.case == finding.run.case else ())
-    if again and again.recurred == again.attempts:
+    if again and not again.flaky:
         return ReplayStatus.REPRODUCED, words
     share = f"{again.recurred} of {again.attempts} tries" if again else "one try, and none after it"
     return ReplayStatus.FLAKY, f"{words} (in {share})"

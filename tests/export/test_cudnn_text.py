@@ -73,8 +73,8 @@ def test_a_plan_that_cudnn_cannot_have_is_refused(tmp_path):
         written(tmp_path, resolve("cudnn"), on_cudnn(f"{LINE} plan=jit:avx2"))
 
 
-def rules(finding):
-    text = errata(Fault((finding,)))
+def rules(*findings):
+    text = errata(Fault(findings))
     return text and json.loads(text)["rules"]
 
 
@@ -98,7 +98,7 @@ def test_errata_spare_an_engine_that_passes_with_other_knobs():
 def test_errata_spare_an_engine_that_fails_only_after_another_has():
     cause = on_cudnn(f"{LINE} plan=engine76/default")
     spoiled = on_cudnn(f"{LINE} plan=engine0/default", history=(cause.run.pinned,))
-    assert [rule["engine"] for rule in json.loads(errata(Fault((spoiled, cause))))["rules"]] == [76]
+    assert [rule["engine"] for rule in rules(spoiled, cause)] == [76]
     assert [rule["engine"] for rule in rules(spoiled)] == [0]
 
 
