@@ -136,6 +136,8 @@ def _rearrangements(case: Case) -> Iterator[Case | None]:
     values, axes = parameters(case), AXES[-case.rank :]
     for first, second in combinations(axes, 2):
         yield varied(case, _swapped(values, first, second))
+    for axis in axes:  # With padding at one end only, neither number can fall alone.
+        yield fitted(case, {f"pad.{axis}": 0, f"skew.{axis}": 0})
     # A fault that needs only so many elements or terms ends up with them all in one place.
     amounts = ["batch", "channels", "filters", "groups", *(f"size.{axis}" for axis in axes)]
     for source, sink in permutations(amounts, 2):

@@ -40,6 +40,12 @@ def test_the_minimizer_gets_there_in_few_tries(fails, smallest):
         assert str(minimize(LARGE, still_fails)) == smallest
 
 
+def test_padding_at_one_end_goes_though_no_step_on_the_way_fails():
+    start = Case.parse("fwd x=2x1x1 w=1x1x1 stride=2 pad=1:0 ygap=0,1,0")
+    found = minimize(start, lambda case: case if any(case.ygap) and case.y == (2, 1, 1) else None)
+    assert str(found) == "fwd x=2x1x1 w=1x1x1 ygap=0,1,0"
+
+
 def test_a_limit_on_all_filters_has_one_smallest_case_with_groups_or_without():
     starts = [Case.parse("fwd x=1x600x4 w=600x1x1 groups=600"), Case.parse("fwd x=1x3x4 w=777x3x1")]
     found = {str(minimize(start, lambda case: case if case.w[0] >= 500 else None)) for start in starts}
