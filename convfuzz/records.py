@@ -97,6 +97,10 @@ class Finding:
     """Other plans and dtypes that fail the smallest case with the same result, or with the same boundary."""
     agreeing: tuple[str, ...] = ()
     """Plans that pass the smallest case."""
+    kernels: tuple[str, ...] = ()
+    """The GPU kernels that the smallest case launches, in order, where their names could be had."""
+    twins: tuple[str, ...] = ()
+    """Plans of other engines that launch the very same kernels for it."""
     best_rank: int | None = None
     """The best place at which the library was seen to offer a plan that fails so."""
     same_as: tuple[str, ...] = ()

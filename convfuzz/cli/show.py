@@ -72,6 +72,8 @@ def _show_fault(output: Output, corpus: Corpus, fault: Fault) -> None:
             "history": list(map(str, finding.history)),
             "original": str(finding.original),
             "agreeing": finding.agreeing,
+            "kernels": finding.kernels,
+            "twins": finding.twins,
             "region": region,
             "passing": list(map(str, finding.region.passing)),
             "versions": versions,

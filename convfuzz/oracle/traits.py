@@ -24,6 +24,8 @@ class Traits(NamedTuple):
     """It compiles a kernel at run time."""
     deprecated: bool = False
     """It uses a setting that the library has deprecated, so its faults rank last."""
+    delegates: bool = False
+    """It hands each case to one of the library's other engines, so its name says little of a fault."""
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -62,6 +62,8 @@ def facts(fault: Fault, sightings: Iterable[Finding]) -> list[tuple[str, list[st
         "Failing plans": _some(fault.plans),
         "Passing plans": _some(smallest.agreeing),
         "Plan notes": _some(smallest.run.notes),
+        "Kernels": list(smallest.kernels),
+        "Same kernels": _some(smallest.twins),
         "Also fails": [f"{run.verdict}: {run.pinned}" for run in smallest.siblings],
         "Same cause": [
             f"{f.id} {f.run.verdict}: {f.run.pinned}" for f in fault.findings if f is not smallest

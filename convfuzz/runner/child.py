@@ -9,6 +9,7 @@ import psutil
 
 from convfuzz.case import tensors
 from convfuzz.errors import UserError
+from convfuzz.runner.capture import kernels_of_plans
 from convfuzz.runner.host import HostLane
 from convfuzz.runner.job import Broken
 from convfuzz.runner.lane import Lane
@@ -48,6 +49,8 @@ def _serve(spec: TargetSpec, connection: Connection, notepad: Notepad) -> None:
             session.start(*arguments)
         elif kind == "tensors":
             tensors.unpack(*arguments)
+        elif kind == "kernels":
+            connection.send(kernels_of_plans(target, lanes[0], *arguments))
         else:
             connection.send(_ask(target, notepad, *arguments))
 

@@ -31,6 +31,7 @@ _RETRIES = 3
 # Waiting in full for each hang would eat a campaign, and a stuck kernel slows all the workers on its GPU.
 # On the host the first hang gets the full wait, since a function may compile on its first call.
 _SCREENING_PATIENCE = 1.0
+_CAPTURE_SECONDS = 20.0
 
 
 class InternalError(RuntimeError):
@@ -139,10 +140,20 @@ class Sandbox:
 
     def ask(self, method: str, *arguments: Any, seconds: float = 60.0) -> Any:
         """What a method of the target returns. Raises `Died` if the call crashes or hangs."""
+        return self._request(("ask", method, arguments), seconds)[0]
+
+    def kernels(self, case: Case, scope: Scope) -> dict[str, tuple[str, ...]]:
+        """The names of the GPU kernels that each plan launches, where they can be had. None of them runs."""
+        if self.environment.on_gpu:
+            with contextlib.suppress(Died):
+                return dict(self._request(("kernels", case.replace(data="ints"), scope), _CAPTURE_SECONDS))
+        return {}
+
+    def _request(self, message: tuple[Any, ...], seconds: float) -> Any:
         self._start()
         self._used = True
-        self._process.send(("ask", method, arguments))
-        return self._receive_or_raise(seconds)[0]
+        self._process.send(message)
+        return self._receive_or_raise(seconds)
 
     def _receive_or_raise(self, seconds: float) -> Any:
         try:

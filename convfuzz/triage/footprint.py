@@ -48,7 +48,12 @@ class Footprint:
         self.finding, self.run = finding, finding.run
         case = finding.run.case
         runs = (finding.run, *finding.siblings)
-        self.engines = frozenset(run.engine for run in runs)
+        behind = finding.twins if "delegates" in self.run.notes else ()
+        self.plan = behind[0] if behind else self.run.plan
+        """The plan that did the work."""
+        self._at_work = {run.engine for run in runs if "delegates" not in run.notes}
+        self._at_work.update(map(engine_of, behind))
+        self.engines = frozenset({*self._at_work, *(run.engine for run in runs)})
         self.verdicts = frozenset(run.verdict for run in runs)
         self.extents = extents(case)
         unplain = {name if name in self.extents else family(name) for name in unusual(case)}
@@ -102,9 +107,25 @@ class Footprint:
         return not _telling(self.triggers)
 
     @property
+    def needs_a_gap(self) -> bool:
+        """The case without it was tried and didn't fail, though it may have had no verdict either."""
+        return "gap" in self.triggers or any(
+            family(sweep.parameter) in GAPS and 0 in sampled(sweep, Status.UNKNOWN)
+            for sweep in self.finding.region.sweeps
+        )
+
+    @property
     def cures(self) -> dict[str, set[Value]]:
         """The settings with which its plain smallest case was seen to pass."""
         return {name: values for name, values in self._none_of.items() if values and name not in _ANY_UNUSUAL}
+
+    def shares_an_engine(self, other: "Footprint") -> bool:
+        """One that hands its cases on counts only if it isn't known to which, since it may pick any."""
+        if self.run.case.op != other.run.case.op:
+            return False
+        if self._at_work and other._at_work:
+            return bool(self._at_work & other._at_work)
+        return bool(self.engines & other.engines)
 
     def covers(self, case: Case, plan: str, sizes: dict[str, Value]) -> bool:
         """Whether a case, whose `extents` are `sizes`, has all that this finding needs."""

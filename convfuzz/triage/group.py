@@ -52,7 +52,7 @@ def group(findings: Iterable[Finding]) -> list[tuple[Finding, ...]]:
 
 
 def _candidates(footprints: list[Footprint]) -> list[tuple[int, int]]:
-    """The pairs that share an engine (a history's too), a trigger, a cure, an id, or imprecise knobs."""
+    """The pairs that some rule could join: each rule needs the two to share one of these keys."""
     buckets: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for member, footprint in enumerate(footprints):
         finding = footprint.finding
@@ -60,7 +60,9 @@ def _candidates(footprints: list[Footprint]) -> list[tuple[int, int]]:
         keys = {*footprint.engines, *triggers, finding.id, *finding.same_as}
         keys.update(engine_of(case.plan) for case in finding.history if case.plan)
         if finding.run.verdict is Verdict.IMPRECISE:
-            keys.add(",".join(settings_of(finding.run.plan)))
+            keys.add(",".join(settings_of(footprint.plan)))
+        if "compiled" in finding.run.notes:
+            keys.add("compiled")
         for key in keys:
             buckets[finding.environment.target, key].append(member)
     return sorted({pair for members in buckets.values() for pair in combinations(members, 2)})

@@ -15,7 +15,7 @@ from convfuzz.triage.kinship import share_a_cause
 from convfuzz.triage.knobs import plainest_plan
 from convfuzz.triage.minimize import minimize
 from convfuzz.triage.parameters import CHOICES, fitted
-from convfuzz.triage.siblings import other_plans
+from convfuzz.triage.siblings import kernels_and_twins, other_plans
 from convfuzz.triage.survey import Survey
 from convfuzz.triage.trial import SEEDS, Trial
 
@@ -71,6 +71,7 @@ def investigate(
         survey.glance()
     region = survey.region(knob_sweeps)
     siblings, agreeing = other_plans(sandbox, final, region)
+    kernels, twins = kernels_and_twins(sandbox, final.run)
     finding = replace(
         finding,
         run=final.run,
@@ -80,6 +81,8 @@ def investigate(
         region=region,
         siblings=siblings,
         agreeing=agreeing,
+        kernels=kernels,
+        twins=twins,
         best_rank=_least(finding.best_rank, _best_rank(siblings)),
     )
     trial.allow(seconds / 4)

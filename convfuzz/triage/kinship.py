@@ -45,9 +45,9 @@ def needs_in_any_pass(footprint: Footprint) -> dict[str, Value]:
 def _rules(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
     if not could_share_a_cause(one.run.verdict, other.run.verdict):
         return (_passes_for_imprecise,)
-    if one.run.case.op == other.run.case.op and one.engines & other.engines:
-        return _same_deprecated_knob, *_rules_in_one_engine(one, other)
-    return _same_deprecated_knob, *_rules_across_engines(one, other)
+    # What is evidence enough for two engines is so for one.
+    nearer = _rules_in_one_engine(one, other) if one.shares_an_engine(other) else ()
+    return _same_deprecated_knob, *nearer, *_rules_across_engines(one, other)
 
 
 def _rules_in_one_engine(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
@@ -56,7 +56,7 @@ def _rules_in_one_engine(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
     always = (Footprint.contains, _stop_alike, _both_need_views, _die_beyond_reach)
     if one.knobs or other.knobs:
         return *always, _need_a_common_knob
-    return *always, _ignore_scaling, _narrows, _nearly_alike
+    return *always, _narrows, _nearly_alike
 
 
 def _rules_across_engines(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
@@ -67,7 +67,15 @@ def _rules_across_engines(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
         return ()
     if one.knobs or other.knobs:
         return (_need_the_same_knobs,)
-    return _cured_alike, _turn_down_alike, _ignores_views_in_both, _narrows_by_many, _need_the_very_same
+    return (
+        _cured_alike,
+        _turn_down_alike,
+        _ignores_views_in_both,
+        _compiled_for_packed_tensors,
+        _ignore_scaling,
+        _narrows_by_many,
+        _need_the_very_same,
+    )
 
 
 # ---- After earlier cases
@@ -99,7 +107,7 @@ def _same_width(one: Footprint, other: Footprint) -> bool:
 
 def _same_kernel_and_width(one: Footprint, other: Footprint) -> bool:
     """Engines with the same knobs are one implementation in several passes."""
-    ours, theirs = (settings_of(each.run.plan).keys() for each in (one, other))
+    ours, theirs = (settings_of(each.plan).keys() for each in (one, other))
     return bool(ours) and ours == theirs and _same_width(one, other)
 
 
@@ -147,10 +155,6 @@ def _die_beyond_reach(one: Footprint, other: Footprint) -> bool:
     return unsurveyed or bool(_extremes(one) & _extremes(other))
 
 
-def _ignore_scaling(one: Footprint, other: Footprint) -> bool:
-    return one.triggers.keys() == {"alpha"} and other.triggers.keys() == {"beta"}
-
-
 def _narrows(narrow: Footprint, wide: Footprint) -> bool:
     """An overrun that crashes a large case only spoils a guard in a small one."""
     if len(wide.triggers) > 1 and wide.triggers.items() <= narrow.triggers.items():
@@ -178,7 +182,7 @@ def _nearly_alike(one: Footprint, other: Footprint) -> bool:
     return telling and all(name in _GEOMETRY and int(value) <= _INCIDENTAL for name, value in rest.items())
 
 
-# ---- In different engines or passes
+# ---- In any engines or passes
 
 
 def _cured_alike(one: Footprint, other: Footprint) -> bool:
@@ -197,6 +201,18 @@ def _turn_down_alike(one: Footprint, other: Footprint) -> bool:
 def _ignores_views_in_both(one: Footprint, other: Footprint) -> bool:
     """One implementation has one name in all passes, though each may need something else besides the view."""
     return one.run.engine == other.run.engine and _both_need_views(one, other)
+
+
+def _compiled_for_packed_tensors(one: Footprint, other: Footprint) -> bool:
+    """A generator of kernels that assumes one set of strides fails on views and in other layouts alike."""
+    return _both_compiled(one, other) and all(
+        _needs_a_view(each) or "layout" in each.cures for each in (one, other)
+    )
+
+
+def _ignore_scaling(one: Footprint, other: Footprint) -> bool:
+    same_code = one.shares_an_engine(other) or _both_compiled(one, other)
+    return same_code and one.triggers.keys() == {"alpha"} and other.triggers.keys() == {"beta"}
 
 
 def _narrows_by_many(narrow: Footprint, wide: Footprint) -> bool:
@@ -221,8 +237,12 @@ def _common(one: Footprint, other: Footprint) -> set[str]:
 
 def _needs_a_view(footprint: Footprint) -> bool:
     """With one image, batch-last differs from a packed tensor only in the batch's stride, as a view does."""
-    triggers = footprint.triggers
-    return "gap" in triggers or (triggers.get("layout") == "chwn" and footprint.run.case.x[0] == 1)
+    one_image = footprint.triggers.get("layout") == "chwn" and footprint.run.case.x[0] == 1
+    return one_image or footprint.needs_a_gap
+
+
+def _both_compiled(one: Footprint, other: Footprint) -> bool:
+    return "compiled" in one.run.notes and "compiled" in other.run.notes
 
 
 def _both_misaligned(one: Footprint, other: Footprint) -> bool:

@@ -1,16 +1,18 @@
-"""How a library's other plans fare on a finding's smallest case: which share its fault, and which pass."""
+"""Other plans on the smallest case of a finding: which share its fault or its kernels, and which pass."""
 
 from convfuzz.case.axes import parameters, varied
 from convfuzz.case.kinds import FLOATS, DataKind
 from convfuzz.case.model import Case
-from convfuzz.oracle.verdict import Run, Verdict
+from convfuzz.oracle.verdict import Run, Verdict, engine_of
 from convfuzz.records import Region
 from convfuzz.runner.job import Job
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.targets.base import Scope
+from convfuzz.targets.base import OFFERED, Scope
 from convfuzz.triage.confirm import Confirmed
 
 _MOST_SIBLINGS = 32
+# A kernel's template arguments can fill a page.
+_LONGEST_NAME = 240
 
 
 def other_plans(
@@ -34,6 +36,14 @@ def other_plans(
         if len(siblings) < _MOST_SIBLINGS and _shares_the_fault(sandbox, run, other, nearest):
             siblings[key] = other
     return tuple(siblings.values()), agreeing
+
+
+def kernels_and_twins(sandbox: Sandbox, run: Run) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The kernels that the run launches, and the plans of other engines that launch just those."""
+    ours = sandbox.kernels(run.pinned, OFFERED).get(run.plan, ()) if run.plan else ()
+    every = sandbox.kernels(run.case, Scope(unlisted=True)) if ours else {}
+    twins = tuple(plan for plan, theirs in every.items() if theirs == ours and engine_of(plan) != run.engine)
+    return tuple(name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…" for name in ours), twins
 
 
 def _shares_the_fault(sandbox: Sandbox, run: Run, other: Run, nearest: Case | None) -> bool:

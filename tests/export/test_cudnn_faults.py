@@ -23,5 +23,7 @@ def test_each_known_fault_exports_programs_that_fail_and_pass_their_control(tmp_
     assert_proves(record, "repro.cpp")
     report = (tmp_path / "out" / "report.md").read_text()
     assert "I! CuDNN" in report
+    assert all(name in report for name in finding.kernels)
+    assert finding.kernels or "signal" in finding.run.detail
     if line == MET_BY_PYTORCH and "PyTorch was not tried" not in report:
         assert_proves(record, "repro_pytorch.py")

@@ -15,6 +15,7 @@ from convfuzz.errors import UserError
 from convfuzz.export.api_log import cudnn_log
 from convfuzz.export.cudnn import CONSTANTS
 from convfuzz.export.errata import errata
+from convfuzz.export.folder import export
 from convfuzz.records import Fault
 from convfuzz.targets.spec import resolve
 
@@ -71,6 +72,15 @@ def test_both_reproducers_pin_the_engine_and_knobs_and_give_1d_a_first_axis(tmp_
 def test_a_plan_that_cudnn_cannot_have_is_refused(tmp_path):
     with pytest.raises(UserError, match="no plan of cuDNN"):
         written(tmp_path, resolve("cudnn"), on_cudnn(f"{LINE} plan=jit:avx2"))
+
+
+def test_the_report_names_the_kernels_and_the_engine_behind_a_legacy_algorithm(tmp_path):
+    finding = on_cudnn(
+        f"{LINE} plan=algo1/default", kernels=("pad<float>()", "dgrad"), twins=("engine76/k2=4",)
+    )
+    export(Fault((finding,)), resolve("cudnn"), tmp_path, run=False)
+    words = "It launches these kernels, and so does `engine76/k2=4`:\n\n```text\npad<float>()\ndgrad\n```\n"
+    assert words in (tmp_path / "report.md").read_text()
 
 
 def rules(*findings):

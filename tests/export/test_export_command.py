@@ -86,7 +86,9 @@ def test_a_target_comes_from_the_user_and_must_be_the_faults(tmp_path, target, g
 
 
 def test_text_from_a_corpus_stays_text(tmp_path):
-    finding = claimed(f"{LINE} plan=engine1/default", agreeing=(HOSTILE,))
+    finding = claimed(
+        f"{LINE} plan=engine1/default", agreeing=(HOSTILE,), kernels=(HOSTILE,), twins=(HOSTILE,)
+    )
     environment = Environment(
         "cudnn", HOSTILE, {"version": HOSTILE, HOSTILE: HOSTILE}, (HOSTILE,), on_gpu=True
     )

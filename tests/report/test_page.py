@@ -96,6 +96,7 @@ def test_hostile_text_stays_text(tmp_path):
         run = changed(PADDING.run, case=PADDING.run.case.replace(seed=seed), detail=HOSTILE, notes=(HOSTILE,))
         region = Region((Sweep(f"knob.{HOSTILE}", ((HOSTILE, Status.FAILS), ("x" * 400, Status.PASSES))),))
         finding = changed(PADDING, run=run, region=region, agreeing=(HOSTILE,), campaign=HOSTILE)
+        finding = changed(finding, kernels=(HOSTILE + "x" * 240,), twins=(HOSTILE,))
         finding = changed(finding, environment=changed(where, target=f"{HOSTILE}{seed}"), baseline=HOSTILE)
         corpus.add_findings([finding])
         corpus.add_mark(Mark(finding.id, MarkState.KNOWN, HOSTILE, link))

@@ -5,11 +5,13 @@ from driving import case_file, sandbox_for
 
 from convfuzz import Case
 from convfuzz.oracle.explain import explain
+from convfuzz.oracle.verdict import engine_of
 from convfuzz.runner.job import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import Scope
 from convfuzz.targets.cudnn import knobs
 from convfuzz.targets.spec import resolve
+from convfuzz.triage.siblings import kernels_and_twins
 
 
 def test_a_plan_name_reads_back():
@@ -71,6 +73,24 @@ def test_an_offered_plan_is_the_same_when_named(cudnn):
     for run in knobbed:
         (again,) = cudnn.run(run.pinned)
         assert (again.rank, again.evidence.result_hash) == (run.rank, run.evidence.result_hash)
+
+
+@pytest.mark.gpu
+def test_a_legacy_algorithm_launches_the_kernels_of_an_engine(cudnn):
+    (run,) = cudnn.run(Case.parse("wgrad x=18x6x2 w=3x2x1 pad=1 groups=3 dtype=f16 plan=algo1/tensor-op"))
+    kernels, twins = kernels_and_twins(cudnn, run)
+    assert "delegates" in run.notes and any("wgrad" in name for name in kernels)
+    assert not any(name.startswith("_Z") for name in kernels)
+    assert 0 < len({engine_of(plan) for plan in twins}) < 3
+    assert cudnn.run(run.pinned) == [run]
+
+
+@pytest.mark.gpu
+def test_naming_a_kernel_does_not_run_it(cudnn):
+    deadly = case_file("faults-cudnn.txt")[3].replace(plan="engine65")
+    cudnn.run(deadly.replace(plan="engine0"))
+    pid = cudnn.pid
+    assert cudnn.kernels(deadly, Scope()) and cudnn.pid == pid
 
 
 @pytest.mark.gpu

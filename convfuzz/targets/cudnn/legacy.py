@@ -65,6 +65,7 @@ def _traits(op: Op, algo: int, math: MathType) -> Traits:
         down_converts=math is MathType.TENSOR_OP_MATH_ALLOW_CONVERSION,
         reduced_sums=algo in _PASSES[op].atomic,
         nondeterministic=algo in _PASSES[op].atomic,
+        delegates=True,
     )
 
 
