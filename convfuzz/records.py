@@ -298,10 +298,9 @@ class Fault:
     @property
     def harm(self) -> Harm:
         verdicts = {finding.run.verdict for finding in self.findings}
-        if all("deprecated" in finding.run.notes for finding in self.findings):
-            return Harm.DEPRECATED
         if self.best_rank is None:
-            return Harm.NOT_OFFERED
+            deprecated = all("deprecated" in finding.run.notes for finding in self.findings)
+            return Harm.DEPRECATED if deprecated else Harm.NOT_OFFERED
         if verdicts <= {Verdict.IMPRECISE, Verdict.NONDETERMINISTIC}:
             return Harm.PRECISION
         if verdicts <= {Verdict.CRASH, Verdict.HANG, Verdict.ERROR}:

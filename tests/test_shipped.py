@@ -58,6 +58,11 @@ def test_a_death_in_the_heuristics_is_met_by_default(faults):
     assert catalog.pick(faults, "12686eb96e36", "shipped").harm is Harm.LOUD_BY_DEFAULT
 
 
+def test_a_deprecated_setting_ranks_last_only_if_the_library_never_offers_it(faults):
+    harms = [catalog.pick(faults, id, "shipped").harm for id in ("a0c357fd59d0", "1afba9ad3495")]
+    assert harms == [Harm.DEPRECATED, Harm.PRECISION]
+
+
 def test_replay_tells_which_of_them_this_machine_has(tmp_path):
     if "avx2" not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip("needs a CPU with avx2")
