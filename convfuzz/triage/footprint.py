@@ -15,6 +15,7 @@ _MEMORY = frozenset(
         Verdict.UNWRITTEN,
         Verdict.OUT_OF_BOUNDS,
         Verdict.INPUT_CHANGED,
+        Verdict.NONDETERMINISTIC,
         Verdict.CRASH,
         Verdict.HANG,
     }

@@ -18,6 +18,8 @@ Rule = Callable[[Footprint, Footprint], bool]
 _DISTINCTIVE = 8
 # Nor is it one if they need this many of the same parameters, or both keep one this extreme.
 _MANY, _EXTREME = 3, 1024
+# Where no boundary is known, both keeping one this large must do.
+_LARGE = 64
 # A geometric parameter this small is often just what lets a fault show.
 _INCIDENTAL = 4
 _GEOMETRY = ("batch", "size", "filter", "stride", "dilation", "pad", "skew", "channels", "filters", "rank")
@@ -53,7 +55,7 @@ def _rules(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
 def _rules_in_one_engine(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
     if one.run.verdict is Verdict.IMPRECISE:
         return (_same_width,)  # The shape decides only whether lost precision shows.
-    always = (Footprint.contains, _stop_alike, _both_need_views, _die_beyond_reach)
+    always = (Footprint.contains, _stop_alike, _both_need_views, _die_beyond_reach, _lack_a_boundary)
     if one.knobs or other.knobs:
         return *always, _need_a_common_knob
     return *always, _narrows, _nearly_alike
@@ -152,7 +154,13 @@ def _die_beyond_reach(one: Footprint, other: Footprint) -> bool:
     if not (one.run.verdict.fatal and one.run.verdict is other.run.verdict):
         return False
     unsurveyed = not one.finding.region.passing and _same_words(one, other)
-    return unsurveyed or bool(_extremes(one) & _extremes(other))
+    return unsurveyed or bool(_at_least(_EXTREME, one) & _at_least(_EXTREME, other))
+
+
+def _lack_a_boundary(one: Footprint, other: Footprint) -> bool:
+    """An overrun shows by chance near its edge, so only what the minimizer kept tells what it needs."""
+    unbounded = not (one.finding.region.passing or other.finding.region.passing)
+    return unbounded and bool(_at_least(_LARGE, one) & _at_least(_LARGE, other))
 
 
 def _narrows(narrow: Footprint, wide: Footprint) -> bool:
@@ -261,7 +269,5 @@ def _same_words(one: Footprint, other: Footprint) -> bool:
     return one.run.verdict in (Verdict.ERROR, Verdict.CRASH) and one.run.detail == other.run.detail
 
 
-def _extremes(footprint: Footprint) -> set[str]:
-    return {
-        name for name, value in footprint.extents.items() if name not in CHOICES and int(value) >= _EXTREME
-    }
+def _at_least(least: int, footprint: Footprint) -> set[str]:
+    return {name for name, value in footprint.extents.items() if name not in CHOICES and int(value) >= least}

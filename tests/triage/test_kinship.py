@@ -86,3 +86,12 @@ def test_what_joins_two_engines_joins_one(engine):
         groups={6: PASSES, 7: FAILS}, layout={"nhwc": FAILS, "nchw": PASSES}, **needs,
     )  # fmt: skip
     assert len(plans(wide, narrow)) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "entries"), [("x=5x8x5x1 w=1x8x5x5 pad=0,121", 1), ("x=121x8x5x5 w=1x8x5x5", 2)]
+)
+def test_a_result_that_varies_joins_a_crash_that_keeps_the_same_large_parameter(shape, entries):
+    crash = finding("dgrad x=1x1x5x2 w=1x1x5x5 pad=0,11967", "engine7/default", Verdict.CRASH)
+    varying = finding(f"dgrad {shape} data=uniform", "engine7/default", Verdict.NONDETERMINISTIC)
+    assert len(plans(crash, varying)) == entries
