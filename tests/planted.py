@@ -108,6 +108,12 @@ def raises(case, x, w, y):
     raise KeyError("no such kernel")
 
 
+def raises_or_is_off_by_one(case, x, w, y):
+    if case.w[0] >= 40:
+        raise RuntimeError("too many filters")
+    off_by_one(case, x, w, y)
+
+
 def declines(case, x, w, y):
     raise NotImplementedError
 

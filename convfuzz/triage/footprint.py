@@ -8,25 +8,9 @@ from convfuzz.triage import knobs
 from convfuzz.triage.parameters import CHOICES, family, plain, unusual
 from convfuzz.triage.region import conditions, sampled
 
-# One bad address can show as any of these, depending on what lies there.
-_MEMORY = frozenset(
-    {
-        Verdict.WRONG,
-        Verdict.UNWRITTEN,
-        Verdict.OUT_OF_BOUNDS,
-        Verdict.INPUT_CHANGED,
-        Verdict.NONDETERMINISTIC,
-        Verdict.CRASH,
-        Verdict.HANG,
-    }
-)
 # For these, a fault that needs one unusual value is taken to need just any.
 _ANY_UNUSUAL = ("alpha", "beta", "fuse", "data")
 _AMOUNTS = ("batch", "size", "channels", "filters", "filter", "rank")
-
-
-def could_share_a_cause(one: Verdict, other: Verdict) -> bool:
-    return one is other or (one in _MEMORY and other in _MEMORY)
 
 
 def extents(case: Case) -> dict[str, Value]:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 from convfuzz.case.axes import Value
 from convfuzz.oracle.verdict import Verdict, engine_of
-from convfuzz.triage.footprint import Footprint, could_share_a_cause, extents
+from convfuzz.triage.footprint import Footprint, extents
 from convfuzz.triage.knobs import settings_of
 from convfuzz.triage.parameters import CHOICES
+from convfuzz.triage.symptoms import could_share_a_cause
 
 Rule = Callable[[Footprint, Footprint], bool]
 """It is tried both ways round."""

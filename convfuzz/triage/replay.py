@@ -6,7 +6,7 @@ from convfuzz.records import Fault, Finding, Replay, ReplayStatus
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import Scope
 from convfuzz.triage.confirm import FLAKY_TRIES, recur, second_check_agrees
-from convfuzz.triage.footprint import could_share_a_cause
+from convfuzz.triage.symptoms import could_share_a_cause
 from convfuzz.triage.trial import run_after
 
 # A fault with many findings is tried on this many of them before it counts as fixed.

@@ -36,8 +36,8 @@ class Survey:
         passing = list(self._passing)
         if any(sweep.samples[0][1] is Status.PASSES for sweep in knob_sweeps):
             whole_engine = self._trial.outcome(self._case.replace(plan=self._trial.followed.engine))
-            if whole_engine.status is Status.PASSES and whole_engine.run:
-                passing.insert(0, whole_engine.run.pinned)
+            if whole_engine.sound:
+                passing.insert(0, whole_engine.sound)
         return Region((*sweeps, *knob_sweeps), tuple(passing[:_MOST_PASSING]))
 
     def other_layout(self) -> None:
@@ -79,8 +79,8 @@ class Survey:
             outcome = self._trial.outcome(neighbour)
             if outcome.run is not None:
                 samples[value] = outcome.status
-            if outcome.status is Status.PASSES and outcome.run:
-                self._passing[outcome.run.pinned] = None
+            if outcome.sound:
+                self._passing[outcome.sound] = None
         return samples.get(value, Status.UNKNOWN)
 
     def _bisect(self, name: str) -> None:

@@ -13,6 +13,7 @@ from convfuzz.runner import deadline
 from convfuzz.runner.job import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
+from convfuzz.triage.symptoms import same_symptom, unrelated
 
 # A wrong value can equal the right one, or multiply a zero, so a pass counts only on several draws of data.
 SEEDS = 3
@@ -26,10 +27,10 @@ class Outcome(NamedTuple):
     same: bool = False
     """It fails with the verdict that is being followed, not with another."""
 
-
-def same_symptom(followed: Verdict, seen: Verdict) -> bool:
-    """An unwritten element can be told from a wrong one only once beta is 0, so that is no change."""
-    return seen is followed or (followed, seen) == (Verdict.WRONG, Verdict.UNWRITTEN)
+    @property
+    def sound(self) -> Case | None:
+        """The case with its plan, if it has no fault at all. One with only an unrelated fault PASSES too."""
+        return self.run.pinned if self.run and self.run.verdict is Verdict.PASS else None
 
 
 def run_after(
@@ -131,8 +132,12 @@ class Trial:
         for run in runs:
             if run.engine == followed.engine and same_symptom(followed.verdict, run.verdict):
                 return Outcome(Status.FAILS, run, True)
-        for run in runs:
-            if run.verdict.fails and run.engine == followed.engine and run.verdict is not Verdict.HANG:
+        failing = [run for run in runs if run.verdict.fails and run.engine == followed.engine]
+        for run in failing:
+            if run.verdict is not Verdict.HANG and not unrelated(followed.verdict, run.verdict):
                 return Outcome(Status.FAILS, run)
-        passing = next((run for run in runs if run.verdict is Verdict.PASS), None)
-        return Outcome(Status.PASSES, passing) if passing else Outcome(Status.UNKNOWN, runs[0])
+        passing = [run for run in runs if run.verdict is Verdict.PASS]
+        if followed.verdict not in _DATA_DECIDES:
+            # Another fault spoils its result, but it ran to the end without this one.
+            passing += [run for run in failing if run.evidence]
+        return Outcome(Status.PASSES, passing[0]) if passing else Outcome(Status.UNKNOWN, runs[0])
