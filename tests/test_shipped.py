@@ -1,6 +1,7 @@
 """The corpus that comes with convfuzz. Its findings are real ones, so it tests the grouping too."""
 
 import re
+from itertools import combinations
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -10,6 +11,8 @@ from driving import convfuzz
 from convfuzz import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.records import Harm
+from convfuzz.triage.footprint import Footprint
+from convfuzz.triage.kinship import share_a_cause
 
 ROOT = Path(__file__).parents[1]
 
@@ -52,6 +55,13 @@ def test_no_row_names_a_folder():
 )
 def test_findings_with_one_cause_are_one_fault(faults, cause, ids):
     assert len({catalog.pick(faults, id, "shipped").id for id in ids.split()}) == 1
+
+
+def test_grouping_skips_no_pair_that_a_rule_would_join(faults):
+    footprints = [(fault.id, Footprint(each)) for fault in faults for each in fault.findings]
+    for (one, ours), (other, theirs) in combinations(footprints, 2):
+        if one != other and ours.finding.environment.target == theirs.finding.environment.target:
+            assert not share_a_cause(ours, theirs), (ours.finding.id, theirs.finding.id)
 
 
 def test_a_death_in_the_heuristics_is_met_by_default(faults):

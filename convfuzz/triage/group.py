@@ -60,9 +60,10 @@ def _candidates(footprints: list[Footprint]) -> list[tuple[int, int]]:
         keys = {*footprint.engines, *triggers, finding.id, *finding.same_as}
         keys.update(engine_of(case.plan) for case in finding.history if case.plan)
         if finding.run.verdict is Verdict.IMPRECISE:
-            keys.add(",".join(settings_of(footprint.plan)))
-        if "compiled" in finding.run.notes:
-            keys.add("compiled")
+            keys.update(settings_of(footprint.plan))
+        if any(finding.run.case.offset):
+            keys.add("offset")
+        keys.update({"compiled"} & set(finding.run.notes))
         for key in keys:
             buckets[finding.environment.target, key].append(member)
     return sorted({pair for members in buckets.values() for pair in combinations(members, 2)})

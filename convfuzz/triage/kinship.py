@@ -65,7 +65,7 @@ def _rules_in_one_engine(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
 def _rules_across_engines(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
     """Engines and passes share code, so the very same condition and a like symptom mean one mistake."""
     if one.run.verdict is Verdict.IMPRECISE:
-        return (_same_kernel_and_width,)
+        return _same_kernel_and_width, _lose_it_by_one_knob
     if one.run.verdict.fatal != other.run.verdict.fatal:
         return ()
     if one.knobs or other.knobs:
@@ -77,6 +77,7 @@ def _rules_across_engines(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
         _compiled_for_packed_tensors,
         _ignore_scaling,
         _narrows_by_many,
+        _narrows_in_any_pass,
         _need_the_very_same,
     )
 
@@ -112,6 +113,12 @@ def _same_kernel_and_width(one: Footprint, other: Footprint) -> bool:
     """Engines with the same knobs are one implementation in several passes."""
     ours, theirs = (settings_of(each.plan).keys() for each in (one, other))
     return bool(ours) and ours == theirs and _same_width(one, other)
+
+
+def _lose_it_by_one_knob(one: Footprint, other: Footprint) -> bool:
+    """One needs just knobs that the other's plan sets too, such as the one that splits a sum."""
+    alike = one.run.case.op == other.run.case.op and _same_width(one, other)
+    return alike and bool(one.knobs) and one.knobs.keys() <= settings_of(other.plan).keys()
 
 
 # ---- Knobs
@@ -228,6 +235,13 @@ def _narrows_by_many(narrow: Footprint, wide: Footprint) -> bool:
     """As a plan does that hands only some cases to the faulty engine."""
     alike = (narrow.run.case.op, narrow.run.verdict) == (wide.run.case.op, wide.run.verdict)
     return alike and len(wide.triggers) >= _MANY and _needs_all_of(narrow, wide)
+
+
+def _narrows_in_any_pass(narrow: Footprint, wide: Footprint) -> bool:
+    """Two numbers that agree exactly are no chance, whatever else it takes to reach one of the engines."""
+    needs = needs_in_any_pass(wide)
+    numbers = [value for name, value in needs.items() if name not in CHOICES and int(value) > 2]
+    return len(numbers) > 1 and needs.items() <= needs_in_any_pass(narrow).items()
 
 
 def _need_the_very_same(one: Footprint, other: Footprint) -> bool:

@@ -95,3 +95,30 @@ def test_a_result_that_varies_joins_a_crash_that_keeps_the_same_large_parameter(
     crash = finding("dgrad x=1x1x5x2 w=1x1x5x5 pad=0,11967", "engine7/default", Verdict.CRASH)
     varying = finding(f"dgrad {shape} data=uniform", "engine7/default", Verdict.NONDETERMINISTIC)
     assert len(plans(crash, varying)) == entries
+
+
+@pytest.mark.parametrize(("groups", "entries"), [(3, 1), (5, 2)])
+def test_the_same_two_numbers_join_passes_whatever_else_one_needs(groups, entries):
+    edge = {3: PASSES, 4: FAILS}
+    wide = swept(
+        "wgrad x=1x12x1 w=3x4x1 groups=3", "engine23", (), channels=edge, groups={2: PASSES, 3: FAILS}
+    )
+    narrow = swept(
+        f"dgrad x=1x{groups}x13 w={4 * groups}x1x13 groups={groups}", "engine49", (),
+        filters=edge, groups={groups - 1: PASSES, groups: FAILS}, filter_w={12: PASSES, 13: FAILS},
+    )  # fmt: skip
+    assert len(plans(wide, narrow)) == entries
+
+
+@pytest.mark.parametrize(("plan", "entries"), [("engine47/k0=2,k2=4", 1), ("engine61/k2=4", 2)])
+def test_precision_that_one_knob_loses_joins_an_engine_with_that_knob(plan, entries):
+    needed = Region((Sweep("knob.k0", (("default", PASSES), ("1340", FAILS))),))
+    assert len(plans(replace(imprecise(1, "engine24/k0=1340"), region=needed), imprecise(2, plan))) == entries
+
+
+def test_misaligned_crashes_join_though_time_ran_out_before_any_survey():
+    crashes = [
+        finding(f"wgrad x=1x4x{number} w=4x4x1 offset=1,0,0", f"engine{number}", Verdict.CRASH)
+        for number in (61, 67)
+    ]
+    assert len(plans(*crashes)) == 1
