@@ -61,8 +61,8 @@ def _candidates(footprints: list[Footprint]) -> list[tuple[int, int]]:
         keys.update(engine_of(case.plan) for case in finding.history if case.plan)
         if finding.run.verdict is Verdict.IMPRECISE:
             keys.update(settings_of(footprint.plan))
-        if any(finding.run.case.offset):
-            keys.add("offset")
+        if finding.run.verdict in (Verdict.ERROR, Verdict.CRASH):
+            keys.add(finding.run.detail)
         keys.update({"compiled"} & set(finding.run.notes))
         for key in keys:
             buckets[finding.environment.target, key].append(member)

@@ -21,6 +21,8 @@ _DISTINCTIVE = 8
 _MANY, _EXTREME = 3, 1024
 # Where no boundary is known, both keeping one this large must do.
 _LARGE = 64
+# A product of sizes can't hit a limit exactly.
+_NEARLY = 0.999
 # A geometric parameter this small is often just what lets a fault show.
 _INCIDENTAL = 4
 _GEOMETRY = ("batch", "size", "filter", "stride", "dilation", "pad", "skew", "channels", "filters", "rank")
@@ -73,6 +75,7 @@ def _rules_across_engines(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
     return (
         _cured_alike,
         _turn_down_alike,
+        _stop_at_one_size,
         _ignores_views_in_both,
         _compiled_for_packed_tensors,
         _ignore_scaling,
@@ -212,6 +215,14 @@ def _cured_alike(one: Footprint, other: Footprint) -> bool:
 def _turn_down_alike(one: Footprint, other: Footprint) -> bool:
     """A signal says less than an error's words, so two crashes must both need a misaligned pointer."""
     return _stop_alike(one, other) and (one.run.verdict is Verdict.ERROR or _both_misaligned(one, other))
+
+
+def _stop_at_one_size(one: Footprint, other: Footprint) -> bool:
+    """A limit on a tensor's elements is reached by many shapes. A bare status is too common to tell."""
+    low, high = sorted(
+        max(each.size for each in run.case.placements.values()) for run in (one.run, other.run)
+    )
+    return _same_words(one, other) and " " in one.run.detail and low >= max(_EXTREME, _NEARLY * high)
 
 
 def _ignores_views_in_both(one: Footprint, other: Footprint) -> bool:

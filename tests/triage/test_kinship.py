@@ -122,3 +122,13 @@ def test_misaligned_crashes_join_though_time_ran_out_before_any_survey():
         for number in (61, 67)
     ]
     assert len(plans(*crashes)) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "channels", "entries"),
+    [("FAILED (invalid argument)", 27594, 1), ("FAILED (invalid argument)", 20000, 2), ("FAILED", 27594, 2)],
+)
+def test_refusals_with_one_reason_at_one_number_of_elements_join(words, channels, entries):
+    lines = ["wgrad x=104856x1x5x2 w=1x1x1x1", f"fwd x=1x{channels}x19x2 w=1x{channels}x1x1"]
+    made = [finding(line, f"engine{number}", Verdict.ERROR) for number, line in enumerate(lines)]
+    assert len(plans(*(replace(each, run=replace(each.run, detail=words)) for each in made))) == entries
