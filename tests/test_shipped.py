@@ -47,6 +47,8 @@ def test_no_row_names_a_folder():
         ("alpha and beta, both ignored", "1d21d04fa97e f14b4cc5be1e"),
         ("misaligned addresses in several engines", "50ce4ecda7d2 d45a3071e43d 0b90cd5a1e28 71075e1e85d2"),
         ("one kernel that loses precision in f16 and bf16", "3140a9f7bb04 cf29e1eaabdc 3058a67e72a7"),
+        ("one number of elements in three passes", "a053bba9fcf7 222d8271871b 9f11e5f7d072"),
+        ("an overrun that crashes or makes the result vary", "8419d8b5977b 8a3299f15fb6"),
         ("an overrun that crashes a large case", "33ed6585750b 63e3402d4821"),
         ("crashes whose sizes trade off", "cfb844d8336a c2bb01aa3083"),
         ("the same four needs at other sizes", "b9b2d5db7085 eb18319b7331"),
