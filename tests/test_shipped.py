@@ -13,6 +13,7 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.records import Harm
 from convfuzz.triage.footprint import Footprint
 from convfuzz.triage.kinship import share_a_cause
+from convfuzz.triage.region import describe
 
 ROOT = Path(__file__).parents[1]
 
@@ -68,6 +69,11 @@ def test_grouping_skips_no_pair_that_a_rule_would_join(faults):
 
 def test_a_death_in_the_heuristics_is_met_by_default(faults):
     assert catalog.pick(faults, "12686eb96e36", "shipped").harm is Harm.LOUD_BY_DEFAULT
+
+
+def test_a_region_owns_up_to_what_its_samples_could_not_decide(faults):
+    words = describe(catalog.pick(faults, "caae0beefc7f", "shipped").smallest)
+    assert words.startswith("May need") and "data = const:inf, since plainer cases gave no verdict." in words
 
 
 def test_a_deprecated_setting_ranks_last_only_if_the_library_never_offers_it(faults):

@@ -76,6 +76,19 @@ def needs(finding: Finding) -> str:
     return "; ".join(needed)
 
 
+def _undecided(finding: Finding) -> str:
+    """The smallest case's settings whose plain value was unsupported or inconclusive."""
+    case, decided = finding.run.case, {each.parameter for each in conditions(finding)}
+    values = parameters(case)
+    phrases = []
+    for sweep in finding.region.sweeps:
+        parameter = sweep.parameter
+        if parameter in values.keys() - decided and plain(case, parameter) in sampled(sweep, Status.UNKNOWN):
+            name, axis = _subject(parameter)
+            phrases.append(f"{name} = {value_text(values[parameter])}{axis}")
+    return "; ".join(phrases)
+
+
 def describe(finding: Finding) -> str:
     region = finding.region
     if not region.sweeps:
@@ -87,7 +100,12 @@ def describe(finding: Finding) -> str:
         for sweep in region.sweeps
         if len(sampled(sweep, Status.FAILS)) > 1 and not sampled(sweep, Status.PASSES)
     ]
-    sentences = [f"Needs {needed}." if needed else "Needs nothing but a case that the plan takes."]
+    undecided = _undecided(finding)
+    sentences = [f"Needs {needed}."] if needed else []
+    if undecided:
+        sentences.append(f"May need {undecided}, since plainer cases gave no verdict.")
+    if not sentences:
+        sentences.append("Needs nothing but a case that the plan takes.")
     if limits:
         sentences.append(f"With the rest unchanged, it fails only for {'; '.join(limits)}.")
     if free:
