@@ -63,7 +63,8 @@ def _candidates(footprints: list[Footprint]) -> list[tuple[int, int]]:
             keys.update(settings_of(footprint.plan))
         if finding.run.verdict in (Verdict.ERROR, Verdict.CRASH):
             keys.add(finding.run.detail)
-        keys.update({"compiled"} & set(finding.run.notes))
+        if "compiled" in finding.run.notes:
+            keys.add("compiled")
         for key in keys:
             buckets[finding.environment.target, key].append(member)
     return sorted({pair for members in buckets.values() for pair in combinations(members, 2)})

@@ -67,7 +67,7 @@ def _rules_in_one_engine(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
 def _rules_across_engines(one: Footprint, other: Footprint) -> tuple[Rule, ...]:
     """Engines and passes share code, so the very same condition and a like symptom mean one mistake."""
     if one.run.verdict is Verdict.IMPRECISE:
-        return _same_kernel_and_width, _lose_it_by_one_knob
+        return _same_knobs_and_width, _lose_it_by_one_knob
     if one.run.verdict.fatal != other.run.verdict.fatal:
         return ()
     if one.knobs or other.knobs:
@@ -112,7 +112,7 @@ def _same_width(one: Footprint, other: Footprint) -> bool:
     return one.run.case.dtype.itemsize == other.run.case.dtype.itemsize
 
 
-def _same_kernel_and_width(one: Footprint, other: Footprint) -> bool:
+def _same_knobs_and_width(one: Footprint, other: Footprint) -> bool:
     """Engines with the same knobs are one implementation in several passes."""
     ours, theirs = (settings_of(each.plan).keys() for each in (one, other))
     return bool(ours) and ours == theirs and _same_width(one, other)
@@ -206,10 +206,9 @@ def _nearly_alike(one: Footprint, other: Footprint) -> bool:
 
 def _cured_alike(one: Footprint, other: Footprint) -> bool:
     """The same other setting cures both. Compiled kernels come from one generator, so that is enough."""
-    compiled = "compiled" in one.run.notes
     alike = one.is_broad and other.is_broad and one.run.verdict is other.run.verdict
     cured = bool(one.cures) and one.cures == other.cures
-    return cured and one.run.notes == other.run.notes and (alike or compiled)
+    return cured and one.run.notes == other.run.notes and (alike or _both_compiled(one, other))
 
 
 def _turn_down_alike(one: Footprint, other: Footprint) -> bool:
@@ -219,10 +218,12 @@ def _turn_down_alike(one: Footprint, other: Footprint) -> bool:
 
 def _stop_at_one_size(one: Footprint, other: Footprint) -> bool:
     """A limit on a tensor's elements is reached by many shapes. A bare status is too common to tell."""
+    if not (_same_words(one, other) and " " in one.run.detail):
+        return False
     low, high = sorted(
         max(each.size for each in run.case.placements.values()) for run in (one.run, other.run)
     )
-    return _same_words(one, other) and " " in one.run.detail and low >= max(_EXTREME, _NEARLY * high)
+    return low >= max(_EXTREME, _NEARLY * high)
 
 
 def _ignores_views_in_both(one: Footprint, other: Footprint) -> bool:
