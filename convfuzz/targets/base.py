@@ -108,6 +108,8 @@ class Runnable(ABC):
     """For a library on a GPU that can't take w in the case's layout: the packed strides that it needs."""
     roams: bool = False
     """Whether it launches on `Buffers.launch_stream`, so that a case's plans can run side by side."""
+    why_unwritten: str = ""
+    """A likely cause, told if its last launch left the result unwritten."""
 
     def settle_rank(self) -> None:  # noqa: B027
         """Makes `rank` exact where that is too slow to do for every run; until then it is an upper limit.

@@ -95,3 +95,25 @@ def test_a_key_that_a_target_does_not_list_never_reaches_it(monkeypatch):
 def test_declare_names_the_choices_for_a_word_that_it_does_not_know():
     with pytest.raises(ValueError, match=r"'fp8'.*e4m3"):
         declare(takes="fp8")
+
+
+@pytest.mark.parametrize(("op", "result"), [("fwd", "y"), ("dgrad", "x"), ("wgrad", "w")])
+@pytest.mark.parametrize("beta", [0, 2])
+def test_a_function_that_returns_its_result_is_told_to_write_it(op, result, beta):
+    def returns(case, *tensors):
+        copies = [each.copy() for each in tensors]
+        convolve(case, *copies)
+        return copies["xwy".index(result)]
+
+    with pytest.raises(AssertionError, match=rf"ignored: write it with {result}\[\.\.\.\] = result"):
+        assert_convolution(returns, f"{op} x=2x3x9 w=4x3x2 beta={beta}")
+
+
+def test_a_function_may_return_anything_and_only_another_array_is_taken_for_a_result():
+    assert (
+        assert_convolution(lambda *given: (convolve(*given), given[3].copy())[1], "fwd x=1x2x3 w=2x2x1")
+        == "pass"
+    )
+    for idle in (lambda case, x, w, y: y, lambda case, x, w, y: 0):
+        with pytest.raises(AssertionError, match=r"6 of 6 elements were never written\.\n"):
+            assert_convolution(idle, "fwd x=1x2x3 w=2x2x1")

@@ -206,6 +206,8 @@ def _first_opinion(case: Case, launch: Launch, outcomes: list[LaunchResult]) -> 
         if not isinstance(outcome, Observation):
             return refusal_run(case, launch.runnable, outcome)
         verdict, detail = judge(outcome)
+        if verdict is Verdict.UNWRITTEN and launch.runnable.why_unwritten:
+            detail += f"; {launch.runnable.why_unwritten}"
         cause = Cause(strays=tuple(each.where for each in outcome.strays)) if outcome.strays else NO_CAUSE
         runs.append(Run(case, launch.plan, verdict, detail, launch.runnable.rank, outcome.evidence, cause))
     if len(runs) == 1:

@@ -42,13 +42,17 @@ class _Call(Runnable):
         extra = {} if case.fuse is Fuse.NONE else {"bias": buffers.array(Role.BIAS)}
         arrays = [buffers.array(role) for role in (Role.X, Role.W, Role.Y)]
         try:
-            self._function(case, *arrays, **extra)
+            returned = self._function(case, *arrays, **extra)
         except NotImplementedError as error:
             raise Unsupported(str(error) or "the function raised NotImplementedError") from None
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
             raise Refused(_words(error)) from error
+        if hasattr(returned, "shape") and not any(returned is each for each in arrays):
+            self.why_unwritten = (
+                f"the function returned an array, which is ignored: write it with {case.result}[...] = result"
+            )
 
 
 class FunctionTarget(Target):
