@@ -22,6 +22,7 @@ from convfuzz.cli.options import (
 from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.check import Tally, confirmed_runs, given_cases, input_hashes, judge_file, weigh
 from convfuzz.errors import UserError
+from convfuzz.importers.messages import Skipped
 from convfuzz.model.kind import Kind
 from convfuzz.model.run import Run, Verdict, by_rank
 from convfuzz.runner.sandbox import Sandbox
@@ -61,8 +62,8 @@ def command(
     """Run cases on every plan and explain the verdicts."""
     if plans.lower() not in ("all", "offered"):
         raise UserError(f"--plans takes all or offered, not {plans!r}.")
-    out, tally = Output(as_json), Tally()
-    cases = given_cases(source, tensor_files, bool(result), corpus, warn)
+    out, tally, skipped = Output(as_json), Tally(), Skipped()
+    cases = given_cases(source, tensor_files, bool(result), corpus, warn, skipped)
     first = next(cases)  # A mistake in the input shows before a target starts.
     with working("Checking") as doing:
         if result:
@@ -82,7 +83,7 @@ def command(
     if tally.first_failing and not result:
         line = shlex.quote(str(tally.first_failing.pinned))
         out.say(f"Next: convfuzz minimize {line}{repeated(target, library, corpus)}")
-    out.finish(*tally.decision)
+    out.finish(*tally.decision.despite(skipped))
 
 
 def _say_case(out: Output, tally: Tally, case: Case, runs: list[Run], target: str, verbose: bool) -> None:

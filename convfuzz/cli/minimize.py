@@ -16,10 +16,11 @@ from convfuzz.cli.options import (
     repeated,
 )
 from convfuzz.cli.output import Output, warn, working
-from convfuzz.commands.gate import Exit
+from convfuzz.commands.gate import Decision, Exit
 from convfuzz.commands.inputs import hold_tensors, read_arguments, spec_for
 from convfuzz.commands.minimize import failures_of, minimize, stored_failure
 from convfuzz.errors import UserError
+from convfuzz.importers.messages import Skipped
 from convfuzz.model.finding import Failure, Finding
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
@@ -43,8 +44,8 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Find the smallest case that fails the same way, and store it."""
-    out, stored = Output(as_json), _named_failure(source, corpus)
-    cases = [stored.run.pinned] if stored else list(read_arguments(source, warn))
+    out, stored, skipped = Output(as_json), _named_failure(source, corpus), Skipped()
+    cases = [stored.run.pinned] if stored else list(read_arguments(source, warn, skipped))
     hold_tensors(corpus, cases)
     spec = spec_for(stored.environment.target, target, library) if stored else resolve(target, library)
     with Sandbox(spec) as sandbox, working("Minimizing") as doing:
@@ -61,9 +62,9 @@ def command(
     if not faults:
         reason = "no failure proved to be a fault" if failures else "nothing fails"
         out.say(f"{reason.capitalize()}, so there is nothing to minimize.")
-        out.finish(Exit.CLEAN, reason)
+        out.finish(*Decision(Exit.CLEAN, reason).despite(skipped))
     out.say(f"\nNext: convfuzz export {next(iter(faults))} -o report{repeated(target, library, corpus)}")
-    out.finish(Exit.FAILED, f"found {counted(len(faults), 'fault')}")
+    out.finish(*Decision(Exit.FAILED, f"found {counted(len(faults), 'fault')}").despite(skipped))
 
 
 def _named_failure(source: list[str], location: str) -> Failure | None:

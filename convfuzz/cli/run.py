@@ -98,7 +98,7 @@ def command(
             warn("A shapes config asks all of its questions, whatever --time and --cases say.")
         Output(as_json).finish(*run_shapes(settings, target, library, as_json))
     asked = Request(config, seconds, cases, seed, source, resume, offered, target, library, baseline)
-    output, (state, setup, lines, tensors) = Output(as_json), prepare(asked, location, warn)
+    output, (state, setup, lines, tensors, skipped) = Output(as_json), prepare(asked, location, warn)
     prefer_gpu = bool(address) and not (target or library or baseline or resume)
     with opened(location, write=True) as corpus, contextlib.ExitStack() as stack:
         if not prefer_gpu:
@@ -125,7 +125,7 @@ def command(
         if baseline and not (address or campaign.interrupted):
             with working("Trying the baseline's stored faults") as doing:
                 result.look_for_fixes(Replayer(corpus, warn, doing), setup)
-    decision = result.decide(gate, min_cases)
+    decision = result.decide(gate, min_cases).despite(skipped)
     if campaign.interrupted:
         decision = Decision(Exit.INTERRUPTED, "interrupted. What was found so far is stored")
     Summary(result, decision, named, others, corpus_option(corpus)).say(output, progress.driver_memory)

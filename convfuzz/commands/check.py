@@ -12,6 +12,7 @@ from convfuzz.case.kinds import DataKind
 from convfuzz.commands.gate import Decision, Exit
 from convfuzz.commands.inputs import adopt_tensors, hold_tensors, one_case, read_arguments
 from convfuzz.errors import UserError
+from convfuzz.importers.messages import Skipped
 from convfuzz.model.plan import plan_of
 from convfuzz.model.run import Run, Verdict, by_rank
 from convfuzz.oracle.given import judge_result
@@ -35,11 +36,12 @@ def given_cases(
     single: bool,
     corpus: str,
     notice: Callable[[str], None],
+    skipped: Skipped,
 ) -> Iterator[Case]:
     """The cases in the arguments, each with its tensors held."""
-    cases = read_arguments(arguments, notice)
+    cases = read_arguments(arguments, notice, skipped)
     if tensor_files or single:
-        case = one_case(arguments, notice, "--tensors and --result go with")
+        case = one_case(arguments, notice, "--tensors and --result go with", skipped)
         cases = iter([adopt_tensors(corpus, case, tensor_files, notice) if tensor_files else case])
     for case in cases:
         hold_tensors(corpus, [case])

@@ -6,6 +6,7 @@ from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 from convfuzz.errors import UserError
+from convfuzz.importers.messages import Skipped
 from convfuzz.model.fault import Fault, MarkState
 from convfuzz.triage.upgrade import Effect
 from convfuzz.views.facts import counted, some
@@ -32,6 +33,13 @@ class FailOn(StrEnum):
 class Decision(NamedTuple):
     status: Exit
     reason: str
+
+    def despite(self, skipped: Skipped) -> "Decision":
+        """Says too what the input had that was never run, since the warnings about it may be far above."""
+        if not skipped.records:
+            return self
+        left_out = f"{counted(skipped.records, 'record')} of the input could not be checked, as warned above"
+        return Decision(self.status, f"{self.reason}; {left_out}")
 
 
 class Failing(NamedTuple):

@@ -9,6 +9,7 @@ from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Fuse, Op, Role
 from convfuzz.errors import UserError
+from convfuzz.importers.messages import Skipped
 from convfuzz.model.fault import Fault
 from convfuzz.targets import registry
 from convfuzz.targets.registry import resolve
@@ -23,12 +24,14 @@ _PROGRAM = re.compile(r"(python[\d.]*|benchdnn|miopendriver)(\.exe)?|.*\.py", re
 _SEQUEL = re.compile(r"\w+ ?=|torch\.Size")
 
 
-def read_arguments(arguments: Sequence[str], notice: Callable[[str], None]) -> Iterator[Case]:
+def read_arguments(
+    arguments: Sequence[str], notice: Callable[[str], None], skipped: Skipped | None = None
+) -> Iterator[Case]:
     """The cases in a command's arguments: files, quoted texts, and the words of unquoted ones."""
     from convfuzz.importers.read import read_cases
 
     for source in _sources(arguments):
-        yield from read_cases(source, notice)
+        yield from read_cases(source, notice, skipped)
 
 
 def _sources(arguments: Sequence[str]) -> list[str]:
@@ -62,9 +65,11 @@ def _starts_a_line(text: str) -> bool:
     return text.strip().lower().partition(" ")[0] in list(Op)
 
 
-def one_case(arguments: Sequence[str], notice: Callable[[str], None], taker: str) -> Case:
+def one_case(
+    arguments: Sequence[str], notice: Callable[[str], None], taker: str, skipped: Skipped | None = None
+) -> Case:
     """The only case given. `taker` starts the error if there are more, as in "burn repeats"."""
-    cases = read_arguments(arguments, notice)
+    cases = read_arguments(arguments, notice, skipped)
     case = next(cases)
     if next(cases, None):
         raise UserError(f"{taker} one case, and the input has several.")

@@ -12,6 +12,7 @@ from convfuzz.commands.inputs import stored_tensors
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.generate.config import load_config, parse_config
+from convfuzz.importers.messages import Skipped
 from convfuzz.targets import registry
 from convfuzz.targets.registry import resolve, resolve_baseline
 from convfuzz.targets.spec import TargetSpec
@@ -40,6 +41,7 @@ class Prepared(NamedTuple):
     lines: list[str] | None
     """The cases of --from."""
     tensors: tuple[tuple[str, bytes], ...]
+    skipped: Skipped
 
 
 def prepare(asked: Request, location: str, notice: Callable[[str], None]) -> Prepared:
@@ -65,7 +67,8 @@ def prepare(asked: Request, location: str, notice: Callable[[str], None]) -> Pre
     Corpus.open(location, write=True)
     lines = given.lines if given else None
     digests = sorted({digest for text in lines or [config.text] for digest in _OWN_TENSORS.findall(text)})
-    return Prepared(state, setup, lines, tuple((each, stored_tensors(location, each)) for each in digests))
+    tensors = tuple((each, stored_tensors(location, each)) for each in digests)
+    return Prepared(state, setup, lines, tensors, given.skipped if given else Skipped())
 
 
 def _spec_again(

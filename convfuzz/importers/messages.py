@@ -1,12 +1,20 @@
 """What the user hears about an input: each message once, with its file and line, and not too many."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from convfuzz.errors import InvalidCase
 
 # About one screen. A long log may have thousands of convolutions that no case can stand for.
 MAX_MESSAGES = 20
 _SKIPPED = "Skipped. "
+
+
+@dataclass
+class Skipped:
+    """How many records had no case, in all the inputs that were read to their end."""
+
+    records: int = 0
 
 
 class Messages:
@@ -43,7 +51,8 @@ class Messages:
         for message in waiting or ():
             self._warn(self._placed(*message))
 
-    def finish(self) -> None:
+    def finish(self) -> int:
+        """Returns how many records were skipped."""
         more = f"Skipped {self._untold:,} more, {self._skipped:,} in all."
         if self._waiting and self._skipped:
             reasons = [
@@ -53,6 +62,7 @@ class Messages:
             raise InvalidCase("\n".join(reasons + [more] * bool(self._untold)))
         if self._untold:
             self._warn(f"{self._name}: {more}" if self._name else more)
+        return self._skipped
 
     def _placed(self, number: int, text: str, file: str | None = None) -> str:
         if name := file or self._name:

@@ -16,7 +16,7 @@ from convfuzz.importers import miopen, onednn_verbose, theano
 from convfuzz.importers.benchdnn import BenchdnnReader
 from convfuzz.importers.cudnn_log import CudnnLogReader
 from convfuzz.importers.errata import ErrataReader
-from convfuzz.importers.messages import Messages
+from convfuzz.importers.messages import Messages, Skipped
 from convfuzz.importers.notation import find_case
 from convfuzz.importers.pytorch import PytorchReader
 from convfuzz.importers.pytorch_layers import LayerReader
@@ -51,7 +51,9 @@ _FORMATS = (
 )
 
 
-def read_cases(source: str, warn: Callable[[str], None] | None = None) -> Iterator[Case]:
+def read_cases(
+    source: str, warn: Callable[[str], None] | None = None, skipped: Skipped | None = None
+) -> Iterator[Case]:
     """The cases in `source`: a file's path, `-` for standard input, or the text itself.
 
     Case lines come as they are written, and each case of another format once. `warn` (by default, standard
@@ -78,7 +80,7 @@ def read_cases(source: str, warn: Callable[[str], None] | None = None) -> Iterat
     for case in scan.cases(lines):
         messages.release()
         yield case
-    messages.finish()
+    (skipped or Skipped()).records += messages.finish()
     if scan.stray and scan.is_case_file:
         raise messages.error(scan.stray[0], _why_no_case(scan.stray[1]))
     if scan.found:

@@ -102,3 +102,17 @@ def test_minimize_names_a_case_that_it_cannot_judge_and_goes_on(tmp_path):
     done = convfuzz("minimize", "cases.txt", "--target", planted("four_faults"), "--json", cwd=tmp_path)
     assert (done.returncode, [each["case"] for each in done.records]) == (1, ["fwd x=1x1x1 w=1x1x1 pad=3"])
     assert "has no plan gone" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "command", [["check"], ["minimize"], ["run", "--workers", "1", "--from"]], ids=lambda each: each[0]
+)
+def test_the_last_line_counts_the_records_that_were_never_run(tmp_path, command):
+    runs, lacks = (
+        "benchdnn --conv --reset ic2ih5oc2kh3",
+        "benchdnn --conv --attr-post-ops=gelu_erf ic{}ih5oc2kh3",
+    )
+    (tmp_path / "log.txt").write_text("\n".join([lacks.format(3), runs, lacks.format(4)]))
+    done = convfuzz(*command, "log.txt", "--target", "example", cwd=tmp_path)
+    assert done.returncode == 0
+    assert done.stdout.endswith("; 2 records of the input could not be checked, as warned above.\n")
