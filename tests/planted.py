@@ -94,6 +94,27 @@ def overruns(case, x, w, y):
     ctypes.memset(y.ctypes.data + y.nbytes, 0, 12)
 
 
+def _element_at(tensor, index):
+    """A view of one element of a tensor's memory, wherever that lies."""
+    return np.frombuffer(
+        (ctypes.c_char * tensor.itemsize).from_address(tensor.ctypes.data + index * tensor.itemsize),
+        tensor.dtype,
+    )
+
+
+def adds_past(case, x, w, y):
+    """Adds to the element after the result's first row: the guard, or a gap."""
+    convolve(case, x, w, y)
+    result = result_of(case, x, w, y)
+    _element_at(result, result.shape[-1])[...] += result.dtype.type(1)
+
+
+def copies_a_guard(case, x, w, y):
+    """Goes one element too far in x and in y alike, as a loop without a tail does."""
+    convolve(case, x, w, y)
+    _element_at(y, y.shape[-1])[...] = _element_at(x, x.shape[-1])
+
+
 def leaps_out(case, x, w, y):
     """Writes one byte half of y's length away from it: past it, or before it with a seed of 1."""
     convolve(case, x, w, y)

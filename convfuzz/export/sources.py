@@ -20,7 +20,7 @@ from convfuzz.export.subject import PinnedCase, Subject
 from convfuzz.export.text import render_text
 from convfuzz.export.tightening import tightened
 from convfuzz.model.run import Verdict
-from convfuzz.targets.base import GUARD_BYTES
+from convfuzz.targets.base import AROUND_RESULT, GUARD_BYTES
 from convfuzz.targets.reproducer import Fields, Reproducer
 
 PYTHON, CPP = "repro.py", "repro.cpp"
@@ -156,6 +156,7 @@ def _context(subject: Subject, library: Reproducer, most_terms: int | None) -> F
         "vectors": any(library.sizes(case).lanes for case in cases),
         "gaps": any(case.placements[case.result].has_gaps for case in cases),
         "guards": listed.needs_guards(subject),
+        "around_result": AROUND_RESULT,
         "guard": GUARD_BYTES if finding.environment.on_gpu else HOST_GUARD_BYTES,
         "exact": all(each.is_exact for each in subject.judged),
         "sampled": any(each["fields"].get("sample_step", 1) > 1 for each in described[: len(subject.judged)]),

@@ -40,6 +40,11 @@ def overrun(y, **_):
 
 
 @_planted
+def adds_past(y, **_):
+    ctypes.c_float.from_address(y.ctypes.data + y.nbytes).value += 1
+
+
+@_planted
 def underrun(y, **_):
     ctypes.memset(y.ctypes.data - 1, 0, 1)
 

@@ -47,6 +47,7 @@ dnnl_status_t harmful(dnnl_primitive_t primitive, dnnl_stream_t stream, int coun
         if (args[i].arg == DNNL_ARG_SRC) dnnl_memory_get_data_handle(args[i].memory, (void**)&x);
         if (args[i].arg == DNNL_ARG_DST) dnnl_memory_get_data_handle(args[i].memory, (void**)&y);
     }
+    if (harm == "adds past") y[3] += 1;
     if (harm == "wrong") y[0] += 0.01;
     if (harm == "input") x[0] += 1;
     if (harm == "underrun") y[-1] = 0;
@@ -67,6 +68,7 @@ HARMS = {
     "unwritten": "3 of 3 elements",
     "wrong": "1 of 3 elements of y are wrong",
     "input": "the input x",
+    "adds past": "outside y, at offsets 12 to 15|offset 12 of y",
     "underrun": "outside y, at offsets -4 to -1|offset -4 of y",
 }
 

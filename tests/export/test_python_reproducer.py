@@ -32,6 +32,8 @@ def seen(tmp_path, name, verdict, keys="", **fields):
         ("overrun", "out-of-bounds", "", {}, "offset 160 of y, which has 160 bytes"),
         ("overrun", "wrong", "", {}, "offset 160 of y"),
         ("overrun", "out-of-bounds", "data=normal", {}, "outside y, at offsets 160 to 160"),
+        ("adds_past", "out-of-bounds", "", {}, "offset 160 of y"),
+        ("adds_past", "out-of-bounds", "data=normal", {}, "outside y, at offsets 160 to 163"),
         ("underrun", "out-of-bounds", "offset=1", {}, "offset -1 of y"),
         ("underrun", "out-of-bounds", "offset=1 data=normal", {}, "outside y, at offsets -1 to -1"),
         ("in_a_gap", "out-of-bounds", "ygap=0,0,1", {}, "outside y, at offsets 40 to 40"),

@@ -27,6 +27,20 @@ def plain_cases(count, **fixed):
         yield case.replace(**PLAIN, x=(case.x[0], case.w[1], *sizes), groups=1)
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "f64"])
+@pytest.mark.parametrize(
+    ("function", "line"),
+    [
+        *((planted.adds_past, f"{op} x=1x1x5 w=1x1x2") for op in ("fwd", "dgrad", "wgrad")),
+        (planted.adds_past, "fwd x=1x1x5 w=2x1x2 ygap=0,0,1"),
+        (planted.copies_a_guard, "fwd x=1x1x5 w=1x1x2"),
+        (planted.copies_a_guard, "fwd x=1x2x5 w=2x2x2 xgap=0,0,1 ygap=0,0,1"),
+    ],
+)
+def test_an_overrun_shows_even_if_a_nan_would_keep_its_bits(function, line, dtype):
+    assert verdict(function, f"{line} dtype={dtype}") == "out-of-bounds"
+
+
 @settings(max_examples=60)
 @given(convfuzz.cases())
 def test_a_kernel_author_needs_five_lines(case):

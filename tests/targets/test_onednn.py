@@ -119,9 +119,11 @@ def test_unsigned_bytes_that_saturate_without_vnni_raise_no_alarm(monkeypatch):
 
 def test_an_overrun_of_the_scratchpad_is_seen_to_the_byte(sandbox):
     needs("avx2")
-    failing = [run for run in runs(sandbox, OVERRUN).values() if run.verdict.fails]
-    assert [(run.plan, run.verdict) for run in failing] == [("jit_1x1:avx2", Verdict.OUT_OF_BOUNDS)]
-    assert "1,920 bytes past the end of the workspace" in failing[0].detail
+    failing = {plan: run for plan, run in runs(sandbox, OVERRUN).items() if run.verdict.fails}
+    # On a CPU without AVX-512, the deconvolution hands the case to that engine too.
+    assert failing.keys() - {"conv:any+jit_1x1:avx2/deconv"} == {"jit_1x1:avx2"}
+    assert {run.verdict for run in failing.values()} == {Verdict.OUT_OF_BOUNDS}
+    assert "1,920 bytes past the end of the workspace" in failing["jit_1x1:avx2"].detail
 
 
 def test_the_wrong_filter_gradient_is_seen(sandbox):
@@ -189,6 +191,14 @@ def test_a_write_past_a_reordered_tensor_is_named():
     with pytest.raises(Refused, match="3 bytes between the reordered y and the scratchpad") as caught:
         workspace.check(ctypes.addressof(memory))
     assert refusal_run(Case.parse(WRONG), None, caught.value).verdict == "out-of-bounds"
+
+
+def test_a_sum_past_the_reordered_result_shows():
+    workspace = Workspace({"the reordered y": 64}, 10, "the reordered y")
+    memory = ctypes.create_string_buffer(workspace.size)
+    ctypes.c_float.from_address(workspace.lay(ctypes.addressof(memory))["the reordered y"] + 64).value += 1
+    with pytest.raises(Refused, match="4 bytes between the reordered y"):
+        workspace.check(ctypes.addressof(memory))
 
 
 @pytest.mark.skipif(not OTHER_BUILD, reason="CONVFUZZ_TEST_ONEDNN names no second build of oneDNN")

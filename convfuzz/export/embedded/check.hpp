@@ -155,14 +155,17 @@ inline uint64_t digest(const View t) {
 struct Buffer {
     char* memory;
     int64_t start, size;
+    uint8_t byte;  // What its guards hold. 0xFF is a NaN, so a stray read shows too.
     View tensor = {};  // Without a first element if it is the library's scratch memory.
 };
 inline std::map<std::string, Buffer> buffers;
 inline int scratch_byte = 0xFF;
+inline char result_name;
 
 inline char* guarded(const std::string& name, int64_t size, int64_t offset) {
-    const Buffer& made = buffers[name] = {allocate(offset + size + 2 * GUARD), GUARD + offset, size};
-    fill(made.memory, 0xFF, offset + size + 2 * GUARD);  // A NaN, so a stray read shows too.
+    const uint8_t byte = name.back() == result_name ? AROUND_RESULT : 0xFF;
+    const Buffer& made = buffers[name] = {allocate(offset + size + 2 * GUARD), GUARD + offset, size, byte};
+    fill(made.memory, byte, offset + size + 2 * GUARD);
     return made.memory + made.start;
 }
 
@@ -185,11 +188,11 @@ inline std::string changes(const std::string& name, const View t) {
     return changed.sum ? std::to_string(changed.sum) + " elements of the input " + name + " were changed" : "";
 }
 
-// Says where bytes outside a buffer's elements have changed. Once those are wiped, only 0xFF may be left.
+// Says where bytes outside a buffer's elements have changed. Once those are wiped, only the guards' byte may be left.
 inline std::string strays(const std::string& name, const Buffer b) {
-    if (b.tensor.first) tally(volume(b.tensor.shape), [=] ANYWHERE(int64_t i) { return b.tensor.put(i, ~0ull), 0; });
-    else fill(b.memory + b.start, 0xFF, b.size);
-    const Tally found = tally(b.start + b.size + GUARD, [=] ANYWHERE(int64_t at) { return b.memory[at] != char(0xFF); });
+    if (b.tensor.first) tally(volume(b.tensor.shape), [=] ANYWHERE(int64_t i) { return b.tensor.put(i, ~0ull / 0xFF * b.byte), 0; });
+    else fill(b.memory + b.start, b.byte, b.size);
+    const Tally found = tally(b.start + b.size + GUARD, [=] ANYWHERE(int64_t at) { return b.memory[at] != char(b.byte); });
     using std::to_string;
     if (!found.sum) return "";
     return to_string(found.sum) + " bytes were written outside " + name + ", at offsets " + to_string(int64_t(found.first - b.start)) +
@@ -205,7 +208,8 @@ template <class Case, class Judge> std::string launch(Case c, void (*call)(const
         View made = filled(name, {widened(t.shape, 0, 1), widened(t.strides, 0, 0), t.format, t.source, t.lanes, nullptr}, t.offset);
         return t.address = made.first, made;
     };
-    const Problem p = {c.op == "fwd" ? 'y' : c.op == "dgrad" ? 'x' : 'w', int(c.x.shape.size()),
+    result_name = c.op == "fwd" ? 'y' : c.op == "dgrad" ? 'x' : 'w';
+    const Problem p = {result_name, int(c.x.shape.size()),
                        view("x", c.x), view("w", c.w), view("y", c.y), view("bias", c.bias),
                        widened(c.stride, 2, 1), widened(c.dilation, 2, 1), widened(c.pad_before, 2, 0),
                        c.groups, c.alpha, c.beta, c.flip, c.relu, c.bound, c.sample_start, c.sample_step};

@@ -9,7 +9,7 @@ import numpy as np
 
 from convfuzz.export.embedded.bound import allowance, is_right
 from convfuzz.export.embedded.data import POISON, Array, Format, Source, decode, generate, mix
-from convfuzz.export.embedded.host_memory import CHUNK, GUARD, Memory, finish
+from convfuzz.export.embedded.host_memory import AROUND_RESULT, CHUNK, GUARD, Memory, finish
 
 RESULTS = {"fwd": "y", "dgrad": "x", "wgrad": "w"}
 
@@ -126,11 +126,11 @@ def digest(t: Tensor) -> int:
     return total
 
 
-def strays(name: str, memory: Memory, start: int, inside: Array) -> str:
+def strays(name: str, memory: Memory, start: int, inside: Array, byte: int) -> str:
     """Says where bytes outside a buffer's elements have changed, once those are wiped."""
     count, first, last = 0, 0, 0
     for at in range(0, len(memory.bytes), 8 * CHUNK):
-        if len(found := np.flatnonzero(memory.bytes[at : at + 8 * CHUNK] != 0xFF) + at - start):
+        if len(found := np.flatnonzero(memory.bytes[at : at + 8 * CHUNK] != byte) + at - start):
             count, first, last = count + len(found), first if count else int(found[0]), int(found[-1])
     where = f"at offsets {first} to {last}, where its size is {len(inside)}"
     return f"{count} bytes were written outside {name}, {where}" * bool(count)
@@ -141,9 +141,13 @@ def launch(c: Any, call: Callable[..., None], judge: Callable[[], str], fill: in
     tensors = {name: t for name in ("x", "w", "y", "bias") if (t := getattr(c, name))}
     buffers: dict[str, tuple[Memory, int, Array]] = {}
 
+    def around(name: str) -> int:
+        """The byte in a buffer's guards. 0xFF is a NaN, so a stray read shows too."""
+        return AROUND_RESULT if name.split()[-1] == RESULTS[c.op] else 0xFF
+
     def guarded(name: str, size: int, offset: int = 0) -> tuple[Memory, int, Array]:
         memory, start = Memory(offset + size + 2 * GUARD), GUARD + offset
-        memory.bytes.fill(0xFF)  # A NaN, so a stray read shows too.
+        memory.bytes.fill(around(name))
         return buffers.setdefault(name, (memory, start, memory.bytes[start : start + size]))
 
     def scratch(name: str, size: int) -> int:
@@ -169,14 +173,14 @@ def launch(c: Any, call: Callable[..., None], judge: Callable[[], str], fill: in
         if name != RESULTS[c.op] and (changed := sum(int(each.sum()) for each in changes)):
             return f"{changed} elements of the input {name} were changed"
     wrong = judge()
-    # Once all that may be written is wiped, only 0xFF may be left.
+    # Once all that may be written is wiped, only the guards' byte may be left.
     for name, (memory, start, inside) in buffers.items():
         if name in tensors:
             for _, places in tensors[name].chunks():
-                tensors[name].bits[places] = np.iinfo(tensors[name].bits.dtype).max
+                tensors[name].bits[places] = np.iinfo(tensors[name].bits.dtype).max // 0xFF * around(name)
         else:
-            inside.fill(0xFF)
-        wrong = strays(name, memory, start, inside) or wrong
+            inside.fill(around(name))
+        wrong = strays(name, memory, start, inside, around(name)) or wrong
     return wrong
 
 

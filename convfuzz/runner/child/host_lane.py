@@ -16,7 +16,7 @@ from convfuzz.oracle.judge import Observation, Stray
 from convfuzz.runner.floating import float_environment_restored
 from convfuzz.runner.lane import REFUSALS, Lane, Launch, LaunchResult, stray
 from convfuzz.runner.status import Phase, SharedStatus
-from convfuzz.targets.base import GARBAGE, GUARD_BYTES
+from convfuzz.targets.base import AROUND_RESULT, GARBAGE, GUARD_BYTES
 
 # Room for the guards and beyond them, so that a long overrun still lands in memory that nothing else uses.
 _SLACK = 2**20
@@ -35,17 +35,19 @@ class _Guarded:
         self.name = name
         self._memory: Array = np.empty(0, np.uint8)
         self._start = self._end = self._guard = self.address = 0
+        self._byte = GARBAGE
 
-    def lay(self, size: int, offset: int, fill: int = GARBAGE) -> None:
+    def lay(self, size: int, offset: int, byte: int = GARBAGE, zeroed: bool = False) -> None:
+        """Fills the guards with `byte`, and the buffer too unless it is `zeroed`."""
         needed = 2 * _SLACK + offset + size
         if not needed <= len(self._memory) <= 4 * needed:
             self._memory = _map(needed)
         self._start, self._end = _SLACK + offset, _SLACK + offset + size
         self.address = self._memory.ctypes.data + self._start
-        self._guard = min(max(size, GUARD_BYTES), _SLACK)
-        self._memory[self._start - self._guard : self._end + self._guard] = GARBAGE
-        if fill != GARBAGE:
-            self._memory[self._start : self._end] = fill
+        self._guard, self._byte = min(max(size, GUARD_BYTES), _SLACK), byte
+        self._memory[self._start - self._guard : self._end + self._guard] = byte
+        if zeroed:
+            self._memory[self._start : self._end] = 0
 
     def view(self, placement: Placement) -> Array:
         dtype = numpy_type(placement.dtype)
@@ -57,14 +59,14 @@ class _Guarded:
         return self._strays_in("before", before) + self._strays_in("past", past)
 
     def strays_in_gaps(self, placement: Placement) -> list[Stray]:
-        """Wipes the tensor's elements, after which anything but garbage lies in a gap."""
-        bits_of(self.view(placement))[...] = 2 ** (8 * placement.dtype.itemsize) - 1
+        """Wipes the tensor's elements, after which anything but the guards' byte lies in a gap."""
+        bits_of(self.view(placement))[...] = int.from_bytes([self._byte] * placement.dtype.itemsize)
         return self._strays_in("inside", self._memory[self._start : self._end])
 
     def _strays_in(self, side: str, guard: Array) -> list[Stray]:
-        if guard.min() == GARBAGE:  # It is the largest byte, so any other lowers the minimum.
+        if guard.min() == self._byte == guard.max():
             return []
-        written = np.flatnonzero(guard != GARBAGE)
+        written = np.flatnonzero(guard != self._byte)
         return [stray(side, self.name, len(guard), len(written), int(written[0]), int(written[-1]))]
 
 
@@ -116,9 +118,10 @@ class HostLane(Lane):
         case = expectation.case
         contents = {**expectation.inputs, case.result: expectation.before}
         for role, values in contents.items():
-            self._tensors[role].lay(self._placements[role].span_bytes, self._placements[role].offset_bytes)
+            placement, byte = self._placements[role], AROUND_RESULT if role is case.result else GARBAGE
+            self._tensors[role].lay(placement.span_bytes, placement.offset_bytes, byte)
             bits_of(self.array(role))[...] = bits_of(values)
-        self._workspace.lay(launch.runnable.workspace_bytes, 0, 0 if launch.clean_workspace else GARBAGE)
+        self._workspace.lay(launch.runnable.workspace_bytes, 0, zeroed=launch.clean_workspace)
         self.workspace = self._workspace.address
         self._status.enter(Phase.LAUNCH, launch.runnable)
         try:

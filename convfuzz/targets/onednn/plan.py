@@ -77,7 +77,7 @@ class Implementation(Runnable):
         sizes = {name: size_of(self._wanted[role]) for role, name in self._copies.items()}
         if case.mode is Mode.CONV:
             sizes[_FLIPPED] = case.placements[Role.W].span_bytes
-        self._workspace = Workspace(sizes, size_of(self._scratchpad))
+        self._workspace = Workspace(sizes, size_of(self._scratchpad), self._copies.get(case.result))
         self.workspace_bytes = self._workspace.size
 
     def launch(self, buffers: Buffers) -> None:
