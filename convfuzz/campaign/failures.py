@@ -9,7 +9,7 @@ from typing import NamedTuple
 from convfuzz.campaign.frontiers import FAULT_WORTH, frontier_of, frontier_of_shape
 from convfuzz.campaign.messages import BatchResult, InvestigateResult, ReplayTask, Update
 from convfuzz.campaign.state import CampaignState
-from convfuzz.campaign.triage_queue import QueuedFailure, TriageQueue
+from convfuzz.campaign.triage_queue import KEPT, QueuedFailure, TriageQueue
 from convfuzz.campaign.worker import cases_of
 from convfuzz.campaign.write_buffer import WriteBuffer
 from convfuzz.case import tensors
@@ -21,7 +21,9 @@ from convfuzz.model.fault import Fault
 from convfuzz.model.finding import Failure, Finding
 from convfuzz.model.replay import Replay, ReplayStatus
 from convfuzz.model.run import best_rank, by_rank
+from convfuzz.triage.baseline import UNCOMPARED
 from convfuzz.triage.known import Matcher
+from convfuzz.triage.upgrade import is_right
 
 # A finding's 1st, 8th, 64th... hit in a campaign is investigated, since another fault may hide in its region.
 AUDIT_EVERY = 8
@@ -223,9 +225,16 @@ class FailureTracker:
         self._hits[key] += 1
         if self._hits[key] in _AUDITED and not investigated:
             self.queue.add(QueuedFailure(failure, audit=id))
+        elif self._hits[key] <= KEPT and not investigated and self._may_have_spread(finding):
+            self.queue.add(QueuedFailure(failure, audit=id, if_regressed=True))
         seen_on = finding.environment
         if finding.suspect_hardware and environment.id == seen_on.id and environment.unit != seen_on.unit:
             self._store(dataclasses.replace(finding, suspect_hardware=False))
+
+    def _may_have_spread(self, finding: Finding) -> bool:
+        """Whether the baseline may fail the finding's own case and yet pass its hits, which would regress."""
+        steady = not finding.flaky and finding.run.verdict not in UNCOMPARED
+        return self._state.options.has_baseline and steady and not is_right(self.on_baseline.get(finding.id))
 
     def _kind_that_met(self, finding: Finding) -> str:
         """The environment in which to replay it. An earlier campaign's may have no node in this one."""

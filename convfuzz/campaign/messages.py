@@ -92,6 +92,8 @@ class BatchTask(NamedTuple):
 class InvestigateTask(NamedTuple):
     failure: Failure
     seconds: float
+    if_regressed: bool = False
+    """Whether to do it only if the baseline passes the failure's case."""
 
 
 class ReplayTask(NamedTuple):

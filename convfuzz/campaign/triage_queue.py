@@ -27,6 +27,8 @@ class QueuedFailure(NamedTuple):
     failure: Failure
     audit: str = ""
     """The finding that explains it already, if any. A second cause may hide in that finding's region."""
+    if_regressed: bool = False
+    """Whether that audit is wanted only if the baseline passes its case."""
 
 
 @dataclass

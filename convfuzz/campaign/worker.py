@@ -24,6 +24,7 @@ from convfuzz.model.environment import Environment
 from convfuzz.model.finding import Finding
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.spec import TargetSpec
+from convfuzz.triage.baseline import spared_by
 from convfuzz.triage.investigate import Dismissed, investigate
 from convfuzz.triage.parameters import is_giant
 from convfuzz.triage.replay import replay_finding
@@ -94,31 +95,41 @@ class Worker:
                 self._batches.learn(item.findings)
 
     def _triage(self, task: TriageTask) -> object:
-        on_baseline = not isinstance(task, InvestigateTask) and task.on_baseline
-        spec = self._setup.baseline if on_baseline else self._setup.spec
-        assert spec is not None
-        if spec not in self._triage_sandboxes:
-            self._triage_sandboxes[spec] = self._new_sandbox(spec)
-        sandbox = self._triage_sandboxes[spec]
+        if isinstance(task, InvestigateTask):
+            return self._investigate(task)
+        sandbox = self._triage_sandbox(self._setup.baseline if task.on_baseline else self._setup.spec)
+        try:
+            return replay_finding(sandbox, task.finding, list(self._findings.values()))
+        finally:
+            sandbox.restart()  # Gives its share of the GPU's memory back.
+
+    def _investigate(self, task: InvestigateTask) -> InvestigateResult | TaskError:
+        run, sandbox = task.failure.run, self._triage_sandbox(self._setup.spec)
+        baseline = self._setup.baseline and self._triage_sandbox(self._setup.baseline)
+        outcome: Finding | Dismissed = Dismissed("the baseline doesn't pass it either")
         warm = False
         try:
-            if not isinstance(task, InvestigateTask):
-                return replay_finding(sandbox, task.finding, list(self._findings.values()))
-            outcome = investigate(sandbox, task.failure, list(self._findings.values()), task.seconds)
+            spared = spared_by(baseline, run) if baseline else None
+            if is_wanted := bool(spared) or not task.if_regressed:
+                known = list(self._findings.values())
+                outcome = investigate(sandbox, task.failure, known, task.seconds, spared or bool)
             # Explaining a small case takes less time than a restart, and leaves little memory behind.
-            warm = (
-                isinstance(outcome, Finding)
-                and outcome.id in self._findings
-                and not is_giant(task.failure.run.case)
-            )
+            is_known = isinstance(outcome, Finding) and outcome.id in self._findings
+            warm = (is_known or not is_wanted) and not is_giant(run.case)
         finally:
-            if not warm:
-                sandbox.restart()  # Gives its share of the GPU's memory back.
+            for each in () if warm else filter(None, (sandbox, baseline)):
+                each.restart()
         if isinstance(outcome, Dismissed) and outcome.untried:
-            return TaskError(f"{task.failure.run.pinned} stays pending: {outcome.reason}.")
+            return TaskError(f"{run.pinned} stays pending: {outcome.reason}.")
         if isinstance(outcome, Dismissed):
             return InvestigateResult(None, outcome.reason)
         return InvestigateResult(outcome, tensors=packed_tensors(cases_of(outcome)))
+
+    def _triage_sandbox(self, spec: TargetSpec | None) -> Sandbox:
+        assert spec is not None
+        if spec not in self._triage_sandboxes:
+            self._triage_sandboxes[spec] = self._new_sandbox(spec)
+        return self._triage_sandboxes[spec]
 
 
 def cases_of(finding: Finding) -> list[Case]:

@@ -1,9 +1,10 @@
 """Tests in a few runs whether a known finding explains a failing run."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from convfuzz.case.case import Case
 from convfuzz.model.finding import Finding
 from convfuzz.model.run import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
@@ -28,8 +29,10 @@ def explain(sandbox: Sandbox, run: Run, findings: Iterable[Finding]) -> Finding 
     return ask_known(sandbox, run, findings).finding
 
 
-def ask_known(sandbox: Sandbox, run: Run, findings: Iterable[Finding]) -> Answer:
-    """Tests the findings in whose regions a run lies, in a few runs each.
+def ask_known(
+    sandbox: Sandbox, run: Run, findings: Iterable[Finding], admits: Callable[[Case], bool] = bool
+) -> Answer:
+    """Tests the findings in whose regions a run lies, in a few runs each, if it `admits` their cases.
 
     A case that still fails without a finding's needs has another fault too, and that one is followed.
     """
@@ -39,13 +42,18 @@ def ask_known(sandbox: Sandbox, run: Run, findings: Iterable[Finding]) -> Answer
     )
     asked: set[str] = set()
     for _ in range(_MOST_ASKED):
-        usable = (each for each in matcher.candidates(run) if not each.finding.history)
+        usable = (
+            each
+            for each in matcher.candidates(run)
+            if not each.finding.history and (each.finding.flaky or admits(each.run.pinned))
+        )
         if (known := next((each for each in usable if each.finding.id not in asked), None)) is None:
             break
         asked.add(known.finding.id)
         if (recurred := _recurs(sandbox, known.finding)) is None:
             continue
-        if (remaining := fails_when_cured(sandbox, known, run)) is None:
+        remaining = fails_when_cured(sandbox, known, run)
+        if remaining is None or not admits(remaining.pinned):
             return Answer(run, replace(known.finding, run=recurred))
         run = remaining
     return Answer(run)

@@ -9,6 +9,7 @@ from convfuzz.model.finding import Failure, Finding
 from convfuzz.model.kind import Kind
 from convfuzz.model.run import Run, Verdict, best_rank, by_rank
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.triage.baseline import CaseFilter
 from convfuzz.triage.confirm import Confirmed, Dismissed, confirm, recur, second_check_agrees
 from convfuzz.triage.experiments import links_of
 from convfuzz.triage.explain import ask_known
@@ -32,16 +33,21 @@ _REGION_SHARE, _PICKED_SHARE, _LINKS_SHARE = 1 / 2, 1 / 10, 1 / 5
 
 
 def investigate(
-    sandbox: Sandbox, failure: Failure, known: Sequence[Finding] = (), seconds: float = 60.0
+    sandbox: Sandbox,
+    failure: Failure,
+    known: Sequence[Finding] = (),
+    seconds: float = 60.0,
+    admits: CaseFilter = bool,
 ) -> Finding | Dismissed:
     """The finding that a failure shows. It is one of `known` if a few runs say that one explains it.
 
     Minimizing stops after `seconds`, with the smallest case so far; the rest takes up to as long again.
+    The finding's case is one that it `admits`, unless it fails only by chance.
     """
     first = engine_behind(sandbox, failure.run) or failure.run
     # Whoever asks about a finding's own case wants it smaller still.
     again = any(each.run == failure.run for each in known)
-    run, explaining = ask_known(sandbox, first, () if again else known)
+    run, explaining = ask_known(sandbox, first, () if again else known, admits)
     if explaining and explaining.environment.id == sandbox.environment.id:
         return _having_met(sandbox, explaining, failure.run, seconds) if run is first else explaining
     # Engines and regions differ between environments, so a finding from another is looked at anew.
@@ -54,7 +60,7 @@ def investigate(
     kind, promise = promises_of(sandbox.environment.target).standing(confirmed.run)
     if kind is Kind.WITHDRAWN:
         return Dismissed(f"the library doesn't promise otherwise: {str(promise).rstrip('.')}")
-    finding = _minimized(sandbox, confirmed, failure, known, seconds)
+    finding = _minimized(sandbox, confirmed, failure, known, seconds, bool if confirmed.flaky else admits)
     if explaining and finding.id == explaining.id:
         finding = replace(finding, original=explaining.original)
     elif explaining:
@@ -76,7 +82,12 @@ def _having_met(sandbox: Sandbox, finding: Finding, run: Run, seconds: float) ->
 
 
 def _minimized(
-    sandbox: Sandbox, confirmed: Confirmed, failure: Failure, known: Sequence[Finding], seconds: float
+    sandbox: Sandbox,
+    confirmed: Confirmed,
+    failure: Failure,
+    known: Sequence[Finding],
+    seconds: float,
+    admits: CaseFilter,
 ) -> Finding:
     original, here = confirmed.run, sandbox.environment
     # Tries share a process, so the smallest case may fail only on what an earlier one left behind. If so,
@@ -84,7 +95,7 @@ def _minimized(
     for wary in (False, True):
         retester = Retester(sandbox, original, confirmed.history, confirmed.tries, seconds)
         retester.wary |= wary
-        stages = _shrink(retester)
+        stages = _shrink(retester, admits)
         retester.allow(seconds * _REGION_SHARE)
         smallest, knob_sweeps = plainest_plan(retester, stages[-1])
         finding = Finding(
@@ -129,7 +140,7 @@ def _minimized(
     return replace(finding, links=links_of(sandbox, finding, known, seconds * _LINKS_SHARE))
 
 
-def _shrink(retester: Retester) -> list[Run]:
+def _shrink(retester: Retester, admits: CaseFilter) -> list[Run]:
     """Each smaller failing run in turn, from the original on. None leaves the documented support."""
     stages = [retester.followed]
     target, plan = retester.sandbox.environment.target, retester.followed.plan
@@ -138,7 +149,7 @@ def _shrink(retester: Retester) -> list[Run]:
         if not stays_inside(target, plan, stages[-1].case, case):
             return None
         retest = retester.retest(case, seeds)
-        if not (retest.same and retest.run):
+        if not (retest.same and retest.run and admits(retest.run.pinned)):
             return None
         stages.append(retest.run)
         return retest.run.pinned

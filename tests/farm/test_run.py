@@ -70,6 +70,34 @@ def test_only_a_fault_that_the_baseline_lacks_is_a_regression(tmp_path):
     assert regressions == {"out-of-bounds": True, "crash": False}
 
 
+SPREADING = """from convfuzz.targets.example import convolve
+def conv(case, x, w, y):
+    convolve(case, x, w, y)
+    y[(0,) * y.ndim] += case.stride[-1] >= 3 and x.shape[0] <= {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("stored", "batches", "status"),
+    [(True, 9, 1), *(pytest.param(*each, marks=pytest.mark.slow) for each in [(False, 9, 1), (True, 2, 0)])],
+)
+def test_an_old_fault_that_spreads_to_more_cases_is_a_regression(tmp_path, stored, batches, status):
+    (tmp_path / "old").mkdir()
+    for folder in (tmp_path, tmp_path / "old"):
+        (folder / "k.py").write_text(SPREADING.format(2))
+    # Only the fifth is beyond the old fault, and it shrinks into that.
+    lines = [f"fwd x={batch}x2x{9 + n} w=2x2x2 stride=3" for n, batch in enumerate([1, 2, 1, 2, 5, 1])]
+    (tmp_path / "cases.txt").write_text("\n".join(lines))
+    target = ("--target", "k.py:conv")
+    if stored:
+        assert convfuzz("minimize", lines[0], *target, cwd=tmp_path).returncode == 1
+    (tmp_path / "k.py").write_text(SPREADING.format(batches) + "# The next version.")
+    run = finished(
+        "run", "--from", "cases.txt", *target, "--baseline", "old/k.py", "--workers", 1, cwd=tmp_path
+    )
+    assert (run.status, run.summary["upgrade"]["regressions"]) == (status, status)
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
