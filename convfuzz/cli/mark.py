@@ -7,15 +7,16 @@ import typer
 from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
-from convfuzz.commands.mark import mark
-from convfuzz.corpus import catalog
+from convfuzz.commands.faults import fault_or_pending
+from convfuzz.commands.mark import give_up, mark
 from convfuzz.model.fault import MarkState
+from convfuzz.model.finding import Failure
 
 _Choice = Literal["open", "known", "ignored"]
 
 
 def command(
-    id: Annotated[str, typer.Argument(help="The id of a fault, or its start.")],
+    id: Annotated[str, typer.Argument(help="The id of a fault or a pending failure, or its start.")],
     state: Annotated[_Choice, typer.Argument(case_sensitive=False, help="`open` undoes the other two.")],
     note: Annotated[str | None, typer.Option(help="Why. Left out, the earlier note stays.")] = None,
     link: Annotated[str | None, typer.Option(help="Such as the URL of a ticket. Likewise.")] = None,
@@ -25,7 +26,11 @@ def command(
     """Mark a fault as known or ignored, with a note and a link. What is found later stays open."""
     output = Output(as_json)
     with opened(location, write=True) as corpus:
-        fault = catalog.find(corpus, id)
+        if isinstance(fault := fault_or_pending(corpus, id), Failure):
+            give_up(corpus, fault, MarkState(state), note)
+            output.record({"id": fault.id, "state": state, "note": note or "", "link": ""})
+            output.say(f"{fault.id} is no longer pending: {fault.run.pinned}")
+            return
         made = mark(corpus, fault, MarkState(state), note, link)
     output.record({"id": fault.id, "state": state, "note": made.note, "link": made.link})
     output.say(f"{fault.id} is now {state}: {fault.smallest.run.pinned}")

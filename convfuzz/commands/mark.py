@@ -7,6 +7,7 @@ from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.model.fault import Fault, Mark, MarkState
+from convfuzz.model.finding import Failure
 from convfuzz.model.link import Link, LinkSource
 from convfuzz.model.stamps import now
 from convfuzz.triage.signature import signature
@@ -25,6 +26,16 @@ def mark(corpus: Corpus, fault: Fault, state: MarkState, note: str | None, link:
     )
     corpus.add_mark(made)
     return made
+
+
+def give_up(corpus: Corpus, failure: Failure, state: MarkState, note: str | None) -> None:
+    """Dismisses a pending failure on a user's word, as when the version that it came from is gone."""
+    if state is not MarkState.IGNORED:
+        raise UserError(
+            f"{failure.id} is a pending failure, and not yet a fault. Confirm it with `convfuzz minimize`, "
+            "or give it up by marking it ignored."
+        )
+    corpus.dismiss([(failure.id, f"a user gave it up: {note}" if note else "a user gave it up")])
 
 
 def join(corpus: Corpus, ids: Sequence[str], note: str) -> Fault:
