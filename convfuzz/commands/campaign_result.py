@@ -1,7 +1,9 @@
 """What a finished campaign comes to: its faults, which of them are new or regressions, and its status."""
 
+import contextlib
+import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from convfuzz.campaign.driver import Campaign
@@ -9,14 +11,16 @@ from convfuzz.campaign.messages import WorkerSetup
 from convfuzz.commands.gate import Decision, Exit, Failing, Gate
 from convfuzz.commands.replay import Replayer, build_names
 from convfuzz.corpus import catalog
-from convfuzz.corpus.store import Corpus
+from convfuzz.corpus.store import Corpus, CorpusWriteError
 from convfuzz.generate.config import parse_config
 from convfuzz.model.environment import Environment
 from convfuzz.model.fault import Fault, Harm
 from convfuzz.model.finding import Finding
 from convfuzz.model.replay import Replay
 from convfuzz.model.run import Verdict
+from convfuzz.model.stamps import now
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.targets.registry import kind_of
 from convfuzz.triage.signature import signature
 from convfuzz.triage.upgrade import Effect, Upgrade, finding_effects, recurs, worst
 from convfuzz.triage.versions import as_result, harm_in, last_passed, version_table
@@ -28,7 +32,10 @@ _FIXES_SECONDS = 20.0
 
 
 class CampaignResult:
-    """`began` is when this process began its part of the campaign."""
+    """Making one also stores that old findings were met again.
+
+    `began` is when this process began its part of the campaign.
+    """
 
     def __init__(self, campaign: Campaign, corpus: Corpus, began: datetime) -> None:
         self.campaign, self._state = campaign, campaign.state
@@ -51,6 +58,11 @@ class CampaignResult:
         self._results = [*map(as_result, sightings), *replays]
         earlier = [each for each in sightings if each.campaign != self._state.id]
         self._before = version_table(own, earlier, [each for each in replays if each.at < began])
+        self._back = {each.finding for each in replays if each.back_in == self._state.id}
+        met_again = list(self._met_again(own, began))
+        self._back |= {each.finding for each in met_again if each.back_in}
+        with contextlib.suppress(CorpusWriteError):  # The next campaign then finds them back once more.
+            corpus.add_replays(met_again)
         self._builds: tuple[Environment, Environment] | None = None
 
     def label(self, fault: Fault) -> str:
@@ -156,15 +168,23 @@ class CampaignResult:
         new, effects = self._novelty.new_findings(fault), {}
         if self._state.options.has_baseline:
             effects = finding_effects(fault, self.campaign.tracker.on_baseline, here)
-        return [
-            Failing(
-                fault,
-                each.id,
-                each.id in new or self._is_back(fault, each, here[each.id].environment),
-                effects.get(each.id),
-            )
-            for each in met
-        ]
+        return [Failing(fault, each.id, each.id in new | self._back, effects.get(each.id)) for each in met]
+
+    def _met_again(self, faults: Sequence[Fault], began: datetime) -> Iterator[Replay]:
+        """A result for each finding that is back, and for each older one of a function.
+
+        Hits have no date, so nothing else says that a pass is out of date, or which version ran last.
+        """
+        state = self._state
+        # A resumed campaign keeps its earlier environments, but not what it had learned in them.
+        searched = {id for id, each in state.coverage.items() if each.learning.combinations}
+        ran_now = searched.union(self.campaign.scheduler.kinds)
+        met = [(fault, each) for fault in faults for each in fault.findings if each.id in state.met]
+        for fault, finding in met:
+            if (seen := self._seen_here.get(finding.id)) and seen.environment.id in ran_now:
+                back_in = state.id if self._is_back(fault, finding, seen.environment) else ""
+                if back_in or (seen.at < began and not kind_of(fault.target).is_library):
+                    yield dataclasses.replace(seen, detail="met again here", at=now(), back_in=back_in)
 
     def _is_back(self, fault: Fault, finding: Finding, environment: Environment) -> bool:
         """Whether it had passed before this campaign or, if it is the campaign's own, all like it had."""

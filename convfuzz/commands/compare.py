@@ -15,7 +15,7 @@ from convfuzz.model.fault import Fault
 from convfuzz.model.replay import Replay
 from convfuzz.targets.registry import resolve
 from convfuzz.targets.spec import TargetSpec
-from convfuzz.triage.upgrade import Effect, Upgrade, finding_effects, is_right, recurs, worst
+from convfuzz.triage.upgrade import Effect, Upgrade, finding_effects, has_verdict, recurs, worst
 from convfuzz.triage.versions import Column, Series, last_passed, version_table
 from convfuzz.views.facts import some
 
@@ -123,7 +123,7 @@ def _failing(step: _Step, before: Sequence[Series]) -> Iterator[Failing]:
 
 def _gaps(steps: Sequence[_Step], fail_on: FailOn | None, *, named: bool) -> Iterator[str]:
     for series, new, _ in steps:
-        judged = {id for id, result in new.results.items() if recurs(result) or is_right(result)}
+        judged = {id for id, result in new.results.items() if has_verdict(result)}
         untried = [row.fault.id for row in series.rows if judged.isdisjoint(row.fault.ids)]
         if untried and (named or not judged):
             which = some(untried, 4, ", ") if named else "any of the faults"

@@ -39,6 +39,8 @@ class Replay:
     """One of its cases fails here, but not as the finding did. No mark covers that."""
     baseline_for: str = ""
     """The id of the environment whose --baseline this build was."""
+    back_in: str = ""
+    """The id of the campaign that met it here, if it had passed when it was last tried."""
 
     @property
     def is_unrun(self) -> bool:

@@ -39,6 +39,10 @@ def is_right(result: Replay | None) -> bool:
     return result is not None and (result.status is ReplayStatus.FIXED or result.all_pass)
 
 
+def has_verdict(result: Replay | None) -> bool:
+    return recurs(result) or is_right(result)
+
+
 def finding_effects(fault: Fault, old: Results, new: Results) -> dict[str, Effect]:
     """By the id of each finding. Only a signature speaks for another finding here, never a link."""
     effects = {finding.id: _effect(old.get(finding.id), new.get(finding.id)) for finding in fault.findings}

@@ -15,7 +15,7 @@ from convfuzz.model.fault import Fault, Harm
 from convfuzz.model.finding import Finding
 from convfuzz.model.replay import Replay, ReplayStatus
 from convfuzz.targets.registry import kind_of
-from convfuzz.triage.upgrade import Effect, Results, Upgrade, fault_effect, is_right, recurs
+from convfuzz.triage.upgrade import Effect, Results, Upgrade, fault_effect, has_verdict, is_right, recurs
 
 _PRE_RELEASE = ("dev", "a", "alpha", "b", "beta", "pre", "rc")
 _BASELINE = {"role": "baseline"}
@@ -126,6 +126,8 @@ class Series:
     columns: tuple[Column, ...]
     """Oldest first."""
     rows: tuple[Row, ...]
+    last_tried: Results = dataclasses.field(repr=False, compare=False)
+    """The latest verdict on each finding in any of these versions, but for those given as a baseline."""
 
     @property
     def regressions_first(self) -> list[Row]:
@@ -173,22 +175,25 @@ def version_table(
 ) -> list[Series]:
     """The latest word on a finding in an environment holds, but "not applicable" replaces no result."""
     owned = {finding.id: finding for fault in faults for finding in fault.findings}
-    stored = itertools.chain(map(as_result, sightings), map(_apart, replays))
+    stored = sorted([*map(as_result, sightings), *map(_apart, replays)], key=lambda result: result.at)
     results = [for_dating(result, owned[result.finding]) for result in stored if result.finding in owned]
-    results.sort(key=lambda result: (recurs(result) or is_right(result), result.at))
+    results.sort(key=has_verdict)
     latest: defaultdict[str, dict[str, Replay]] = defaultdict(dict)
+    last_tried: defaultdict[tuple[str, str], dict[str, Replay]] = defaultdict(dict)
     environments = {}
     for result in results:
         environments[id := result.environment.id] = result.environment
         latest[id][result.finding] = result
-    ages = _ages(results)
+        if has_verdict(result) and not result.baseline_for:
+            last_tried[result.environment.target, result.environment.device][result.finding] = result
+    ages = _ages(stored)
     ordered = sorted(environments.values(), key=lambda environment: _order(environment, ages))
     table = []
     for (target, device), group in itertools.groupby(ordered, lambda each: (each.target, each.device)):
         alike = list(group)
         columns = tuple(Column(each, _name(each, alike), latest[each.id]) for each in alike)
         if rows := tuple(_row(fault, columns) for fault in faults if fault.target == target):
-            table.append(Series(target, device, columns, rows))
+            table.append(Series(target, device, columns, rows, last_tried[target, device]))
     return table
 
 
@@ -206,13 +211,18 @@ def spans(fault: Fault, sightings: Iterable[Finding], replays: Iterable[Replay])
 
 
 def last_passed(table: Sequence[Series], finding: str, environment: Environment) -> bool:
-    """Whether the last word on a finding is a pass: in this environment, or else in an older version."""
+    """Whether the last word on a finding is a pass: in this environment, or else in an older version.
+
+    For a function it is the latest word in any version, since a file that is restored is its newest again.
+    """
     for series in table:
         if (series.target, series.device) == (environment.target, environment.device):
+            if not kind_of(series.target).is_library:
+                return is_right(series.last_tried.get(finding))
             words = [
                 (column.environment.id == environment.id, place, result)
                 for place, column in enumerate(series.columns)
-                if (recurs(result := column.results.get(finding)) or is_right(result))
+                if has_verdict(result := column.results.get(finding))
                 and _version(column.environment) <= _version(environment)
             ]
             return bool(words) and is_right(max(words)[2])
@@ -258,15 +268,16 @@ def _apart(replay: Replay) -> Replay:
     )
 
 
-def _ages(results: Iterable[Replay]) -> dict[str, tuple[datetime, int]]:
-    """When each environment was first seen. A baseline counts as just older than the build it was for."""
-    ages: dict[str, tuple[datetime, int]] = {}
-    for result in sorted(results, key=lambda result: result.at):
-        ages.setdefault(result.environment.id, (result.at, 0))
-    for result in results:
-        if newer := ages.get(result.baseline_for):
-            ages[result.environment.id] = min(ages[result.environment.id], (newer[0], newer[1] - 1))
-    return ages
+def _ages(results: Sequence[Replay]) -> dict[str, tuple[datetime, int]]:
+    """When each environment was last under test, by `results`, which are oldest first.
+
+    One that has only been a baseline counts as just older than the build that it was last for.
+    """
+    tested = {result.baseline_for or result.environment.id: result.at for result in results}
+    baselines = {
+        each.environment.id: (tested[each.baseline_for], -1) for each in results if each.baseline_for
+    }
+    return baselines | {id: (at, 0) for id, at in tested.items()}
 
 
 def _version(environment: Environment) -> tuple[Any, ...]:
@@ -326,7 +337,7 @@ def _row(fault: Fault, columns: Sequence[Column]) -> Row:
             cell = dataclasses.replace(cell, change=Change.FIXED if has_failed else Change.PASSES)
         cells.append(cell)
         for result in results:
-            if recurs(result) or is_right(result):
+            if has_verdict(result):
                 before[result.finding], given_by[result.finding] = result, column
     return Row(fault, tuple(cells))
 

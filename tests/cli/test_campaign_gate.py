@@ -1,16 +1,31 @@
 """The exit status of a campaign, night after night, on a scripted farm."""
 
+import dataclasses
+
+import pytest
 from campaign.scripted import Driver, ScriptedFarm, correct, every_tenth_is_wrong, gpu
 
+from convfuzz.campaign.driver import Campaign
 from convfuzz.commands.campaign_result import CampaignResult
 from convfuzz.commands.gate import FailOn, Gate
+from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.model.replay import Replay, ReplayStatus
 from convfuzz.model.stamps import now
+from convfuzz.views.overview import Overview
+
+FUNCTION = "function:f"
 
 
-def night(folder, library, version="9.1", **options):
-    driver, began = Driver(folder, ScriptedFarm(library, gpu(version=version)), cases=20, **options), now()
+def build(version, target):
+    return dataclasses.replace(gpu(version=version), target=target)
+
+
+def night(folder, library, version="9.1", target="cudnn", **options):
+    farm = ScriptedFarm(library, build(version, target))
+    driver, began = Driver(folder, farm, cases=20, **options), now()
+    driver.state.options.target = target
+    driver.campaign = Campaign(driver.state, driver.corpus, farm, driver, clock=lambda: farm.now)
     driver.campaign.run()
     return CampaignResult(driver.campaign, driver.corpus, began)
 
@@ -28,6 +43,44 @@ def test_a_fault_is_new_once_and_again_when_it_comes_back(tmp_path):
     corpus = Corpus.open(str(tmp_path), write=True)
     corpus.add_replays([Replay(corpus.findings()[0].id, gpu(version="9.3"), ReplayStatus.FIXED)])
     assert [tonight("9.4"), tonight("9.4")] == [("back", 1, 1), ("", 0, 1)]
+
+
+def replay_as_fixed(folder, version, target):
+    corpus = Corpus.open(str(folder), write=True)
+    corpus.add_replays([Replay(corpus.findings()[0].id, build(version, target), ReplayStatus.FIXED)])
+
+
+def news(folder, version, target, library=every_tenth_is_wrong, **options):
+    """The fault's label in the summary, the status with --fail-on new, and whether `list` says fixed."""
+    result, corpus = night(folder, library, version, target, **options), Corpus.open(str(folder))
+    labels = Overview(corpus, catalog.faults(corpus)).labels(*result.faults)
+    return result.label(*result.faults), result.decide(Gate(FailOn.NEW)).status, "fixed" in labels
+
+
+@pytest.mark.parametrize(
+    ("target", "mended", "broken"),
+    [(FUNCTION, "222", "555"), (FUNCTION, "222", "111"), ("cudnn", "555", "555")],
+    ids=["a file is restored", "a file is edited", "a build states the same version"],
+)
+def test_a_mended_fault_is_back_once_and_no_longer_fixed(tmp_path, target, mended, broken):
+    night(tmp_path, every_tenth_is_wrong, "555", target)
+    replay_as_fixed(tmp_path, mended, target)
+    assert news(tmp_path, broken, target) == ("back", 1, False)
+    assert news(tmp_path, broken, target, resume=True) == ("back", 1, False)
+    assert news(tmp_path, broken, target) == ("", 0, False)
+
+
+def test_an_old_version_of_a_library_brings_no_fault_back(tmp_path):
+    night(tmp_path, every_tenth_is_wrong, "9.1")
+    replay_as_fixed(tmp_path, "9.3", "cudnn")
+    assert news(tmp_path, "9.1", "cudnn") == ("", 0, True)
+
+
+def test_resuming_on_the_mended_file_brings_no_fault_back(tmp_path):
+    for _ in range(2):
+        night(tmp_path, every_tenth_is_wrong, "555", FUNCTION)
+    replay_as_fixed(tmp_path, "222", FUNCTION)
+    assert news(tmp_path, "222", FUNCTION, correct, resume=True) == ("", 0, True)
 
 
 def test_too_few_cases_are_no_clean_night(tmp_path):

@@ -114,3 +114,29 @@ def test_a_partial_build_that_lacks_the_plan_makes_no_regression():
     partial = changed(environment(), versions={"version": "9.8", "build": "jit"})
     (series,) = version_table([FAULT], [PADDING], [changed(replay("9.8", "o"), environment=partial)])
     assert (series.columns[0].name, words(series)) == ("9.8 (build jit)", [["not applicable", "failing"]])
+
+
+def edited(version, sign, minutes, id=PADDING.id):
+    return replay(version, sign, minutes, id, target="function:f")
+
+
+def test_a_file_that_is_restored_is_a_functions_newest_version_for_every_fault():
+    first = edited("555", "x", 0).environment
+    one, other = (Fault((changed(each, environment=first),)) for each in (PADDING, CRASH))
+    replays = [
+        edited(*each, fault.id) for fault in (one, other) for each in (("555", "x", 0), ("111", ".", 1))
+    ]
+    assert words(*version_table([one], [], replays)) == [["failing", "fixed"]]
+    replays.append(edited("555", "x", 2, one.id))
+    for fault, is_back in ((one, False), (other, True)):
+        table = version_table([fault], [], replays)
+        assert (words(*table), last_passed(table, fault.id, first)) == ([["passes", "regression"]], is_back)
+
+
+def test_an_old_version_that_runs_as_a_baseline_stays_old():
+    first = edited("555", "x", 0).environment
+    fault = Fault((changed(PADDING, environment=first),))
+    found, mended = edited("555", "x", 0, fault.id), edited("111", ".", 1, fault.id)
+    again = changed(found, at=at(2), baseline_for=mended.environment.id)
+    table = version_table([fault], [], [found, mended, again])
+    assert (words(*table), last_passed(table, fault.id, first)) == ([["failing", "fixed"]], True)
