@@ -49,6 +49,8 @@ class Column:
     name: str
     """Its version, with whatever else tells it from the other columns of its device."""
     results: Results = dataclasses.field(repr=False, compare=False)
+    baselines: tuple[str, ...] = ()
+    """The ids of the environments that were named as its baseline, the latest first."""
 
 
 @dataclass(frozen=True)
@@ -144,13 +146,8 @@ class Series:
     def baseline_of(self, new: Column) -> Column | None:
         """The older build last named as this one's baseline, or else the one just before it."""
         older = self.columns[: self.columns.index(new)]
-        named = [
-            (result.at, place)
-            for place, column in enumerate(older)
-            for result in column.results.values()
-            if result.baseline_for == new.environment.id
-        ]
-        return older[max(named)[1] if named else -1] if older else None
+        named = (column for id in new.baselines for column in older if column.environment.id == id)
+        return next(named, older[-1] if older else None)
 
     @property
     def latest_upgrade(self) -> Upgrade | None:
@@ -191,7 +188,9 @@ def version_table(
     table = []
     for (target, device), group in itertools.groupby(ordered, lambda each: (each.target, each.device)):
         alike = list(group)
-        columns = tuple(Column(each, _name(each, alike), latest[each.id]) for each in alike)
+        columns = tuple(
+            Column(each, _name(each, alike), latest[each.id], _baselines(each, stored)) for each in alike
+        )
         if rows := tuple(_row(fault, columns) for fault in faults if fault.target == target):
             table.append(Series(target, device, columns, rows, last_tried[target, device]))
     return table
@@ -266,6 +265,12 @@ def _apart(replay: Replay) -> Replay:
     return dataclasses.replace(
         replay, environment=dataclasses.replace(environment, versions=environment.versions | _BASELINE)
     )
+
+
+def _baselines(environment: Environment, results: Sequence[Replay]) -> tuple[str, ...]:
+    """The ids of its baselines, the latest first. `results` are oldest first, and include outdated ones."""
+    id = environment.id
+    return tuple(dict.fromkeys(each.environment.id for each in reversed(results) if each.baseline_for == id))
 
 
 def _ages(results: Sequence[Replay]) -> dict[str, tuple[datetime, int]]:

@@ -140,3 +140,19 @@ def test_an_old_version_that_runs_as_a_baseline_stays_old():
     again = changed(found, at=at(2), baseline_for=mended.environment.id)
     table = version_table([fault], [], [found, mended, again])
     assert (words(*table), last_passed(table, fault.id, first)) == ([["failing", "fixed"]], True)
+
+
+def test_a_named_baseline_holds_until_another_is_named():
+    newest = environment("9.12").id
+    replays = [changed(replay("9.8", ".", 1), baseline_for=newest), replay("9.12", "x", 2)]
+
+    def upgrade():
+        (series,) = version_table([FAULT], [], replays)
+        return series.latest_upgrade.old, series.latest_upgrade.counts["regressions"]
+
+    replays += [replay("9.8", ".", 3), replay("9.10", "x", 4), replay("9.12", "x", 5)]
+    assert upgrade() == ("cudnn 9.8", 1)
+    replays.append(changed(replay("9.8", ".", 6), baseline_for=environment("9.10").id))
+    assert upgrade() == ("cudnn 9.8", 1)
+    replays.append(changed(replay("9.10", "x", 7), baseline_for=newest))
+    assert upgrade() == ("cudnn 9.10", 0)
