@@ -87,7 +87,7 @@ def _say_each(output: Output, replayed: Iterable[ReplayedFault]) -> list[Replaye
 
 
 def _say(output: Output, replayed: ReplayedFault) -> None:
-    fault, run, effect = replayed.fault, replayed.fault.smallest.run, replayed.effect
+    fault, run, effect = replayed.fault, replayed.finding.run, replayed.effect
     harm = None if replayed.harm is None else replayed.harm.words
     notes = "; ".join(
         filter(None, [effect_words(effect), harm_words(fault.target, replayed.harm), _mark_words(replayed)])
@@ -132,4 +132,5 @@ def _test(replayed: ReplayedFault, fails: bool) -> JunitTest:
         tag,
         ", and ".join(filter(None, notes)),
     )
-    return test._replace(type=fault.verdict, text=str(fault.smallest.run.pinned)) if fails else test
+    run = replayed.finding.run
+    return test._replace(type=run.verdict, text=str(run.pinned)) if fails else test

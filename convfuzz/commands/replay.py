@@ -5,6 +5,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from convfuzz.campaign.messages import Update, WorkerSetup
 from convfuzz.campaign.replaying import replay_everywhere
@@ -17,6 +18,7 @@ from convfuzz.errors import UserError
 from convfuzz.farm.opening import open_farm
 from convfuzz.model.environment import Environment
 from convfuzz.model.fault import Fault, Harm
+from convfuzz.model.finding import Finding
 from convfuzz.model.replay import Replay, ReplayStatus
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.spec import TargetSpec
@@ -40,9 +42,29 @@ class ReplayedFault:
     def environment(self) -> Environment | None:
         return self.results[0].environment if self.results else None
 
+    @cached_property
+    def _telling(self) -> Replay:
+        """The result that stands for the fault. Among equals: a regression, one unmarked, the smallest."""
+        fault, effects = self.fault, self.effects
+
+        def order(result: Replay) -> tuple[bool, ...]:
+            return (
+                effects.get(result.finding) is not Effect.REGRESSION,
+                not Failing(fault, result.finding, unlike=result.unlike).is_open,
+                result.finding != fault.smallest.id,
+            )
+
+        return most_telling(sorted(self.results, key=order))
+
+    @property
+    def finding(self) -> Finding:
+        """The one that `status` and `detail` speak of."""
+        id = self._telling.finding if self.results else self.fault.smallest.id
+        return next(each for each in self.fault.findings if each.id == id)
+
     @property
     def status(self) -> ReplayStatus:
-        return most_telling(self.results).status if self.results else ReplayStatus.NOT_APPLICABLE
+        return self._telling.status if self.results else ReplayStatus.NOT_APPLICABLE
 
     @property
     def detail(self) -> str:
@@ -50,7 +72,7 @@ class ReplayedFault:
             return self.why_untried
         failing, tried = sum(map(recurs, self.results)), len(self.results)
         share = f" ({failing} of its {tried} findings recur)" if 0 < failing < tried else ""
-        return most_telling(self.results).detail + share
+        return self._telling.detail + share
 
     @property
     def harm(self) -> Harm | None:
