@@ -41,8 +41,10 @@ def map_fault(
     if not found_here:
         notice(f"The region isn't stored: the fault was found on {environment_text(finding.environment)}.")
         return mapped
+    # The limit is part of the signature, on which marks rest, so a more exact one doesn't replace it.
+    region = replace(mapped.region, limit=finding.region.limit or mapped.region.limit)
     try:
-        Corpus.open(location, write=True).add_findings([mapped])
+        Corpus.open(location, write=True).add_findings([replace(mapped, region=region)])
     except CorpusWriteError as error:
         notice(f"The region isn't stored. {error}")
     return mapped

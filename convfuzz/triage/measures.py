@@ -78,6 +78,34 @@ def below(limit: SizeLimit, case: Case) -> Case | None:
     return case
 
 
+def reaching(limit: SizeLimit, case: Case, factor: str, value: int) -> int:
+    """The least count of one of `case`'s factors at which the limit's measure is at least `value`."""
+
+    def reaches(count: int) -> bool:
+        changed = fitted(case, {factor: count})
+        return changed is not None and MEASURES[limit.measure](changed) >= value
+
+    return 1 + bisect_left(range(1, max(value, factors(case)[factor]) + 1), True, key=reaches)
+
+
+def just_short(limit: SizeLimit, case: Case, factor: str) -> Case | None:
+    """`case` with as much of one factor as leaves it short of the limit, if any count does."""
+    count = reaching(limit, case, factor, least_failing(limit)) - 1
+    return fitted(case, {factor: count}) if count else None
+
+
+def in_one_factor(limit: SizeLimit, case: Case) -> tuple[Case, str] | None:
+    """`case` with all the measure's factors at 1 but the largest, and its name. Its steps are the finest."""
+    measure, sizes = MEASURES[limit.measure], factors(case)
+    ones = {name: fitted(case, {name: 1}, stretch=True) for name in sizes}
+    counting = [name for name, each in ones.items() if each and measure(each) < measure(case)]
+    if not counting:
+        return None
+    largest = max(counting, key=sizes.__getitem__)
+    rest = fitted(case, {name: 1 for name in counting if name != largest}, stretch=True)
+    return (rest, largest) if rest else None
+
+
 def factors(case: Case) -> dict[str, int]:
     """The parameters of which measures are products."""
     kept = (*AMOUNTS, "groups")
@@ -132,6 +160,13 @@ def limit_words(limit: SizeLimit) -> str:
     if (least - 1).bit_count() == 1:
         return f"{subject} more than {_number(least - 1)} {unit}"
     return f"{subject} at least {_number(least)} {unit}"
+
+
+def untried_words(limit: SizeLimit) -> str:
+    """What the samples leave open about where a limit lies; empty if nothing."""
+    if limit.fails - limit.passes <= 1:
+        return ""
+    return f"{limit.passes:,} passes and {limit.fails:,} fails, with nothing tried between"
 
 
 def _number(value: int) -> str:

@@ -11,15 +11,16 @@ from convfuzz.case.axes import CHOICES, PER_AXIS, Parameters, Value, family, par
 from convfuzz.case.case import Case, number_text
 from convfuzz.model.finding import Finding
 from convfuzz.model.plan import plan_of
-from convfuzz.model.region import SampleStatus, Sweep
+from convfuzz.model.region import SampleStatus, SizeLimit, Sweep
 from convfuzz.triage import knobs
-from convfuzz.triage.measures import MEASURES, is_past, limit_words
+from convfuzz.triage.measures import MEASURES, factors, is_past, just_short, limit_words, untried_words
 from convfuzz.triage.parameters import fitted
 
 _NAMES = {"channels": "channels per group", "filters": "filters per group", "rank": "spatial axes"}
 _AXIS_NAMES = {"size": "input size", "filter": "filter size", "skew": "extra padding after"}
 _AXIS_WORDS = {"w": "the last axis", "h": "the second-last axis", "d": "the first of three axes"}
 MODULI = (2, 3, 4, 8, 16, 32)
+_DIVISORS = (*MODULI, 64, 128)
 _MOST_WORK = 2**26
 # Draws in a row that may give no valid case before the region counts as used up.
 _MOST_MISSES = 200
@@ -53,6 +54,8 @@ class Condition(NamedTuple):
 class _Rule(NamedTuple):
     words: str
     admits: Callable[[Any], bool]
+    divisor: int = 0
+    """If the rule is that the multiples of a number pass: the least number that fits the samples."""
 
 
 def _one_of(values: tuple[Value, ...], but: str = "") -> _Rule:
@@ -79,11 +82,12 @@ def _rule(failing: tuple[int, ...], passing: tuple[int, ...]) -> _Rule:
         words = f"≡ {rest} mod {modulus}" if rest else f"a multiple of {modulus}"
         stated = words if rest == low else f"≥ {low} and {words}"
         return _Rule(stated, lambda value: value >= low and value % modulus == rest)
-    for divisor in MODULI:
+    for divisor in _DIVISORS:
         if all(value % divisor for value in failing) and not any(value % divisor for value in above):
             return _Rule(
                 f"≥ {low} and no multiple of {divisor}",
                 lambda value, divisor=divisor: value >= low and value % divisor != 0,  # type: ignore[misc]
+                divisor,
             )
     return _one_of(failing, f" (not {', '.join(map(str, above))})")
 
@@ -141,7 +145,7 @@ def condition_sentence(finding: Finding, listed: Iterable[Case] = ()) -> str:
     region, cases = finding.region, list(listed)
     others = [parameters(case) for case in cases]
     limits = [region.limit] if region.limit else []
-    phrases = [limit_words(limit) for limit in limits if all(is_past(limit, case) for case in cases)]
+    phrases = [_limit_phrase(limit) for limit in limits if all(is_past(limit, case) for case in cases)]
     for each in _needed(finding):
         name, _ = _subject(each.parameter)
         if each.parameter.startswith(knobs.PREFIX):
@@ -158,6 +162,11 @@ def condition_sentence(finding: Finding, listed: Iterable[Case] = ()) -> str:
             return f"The smallest case fails only when {_listed(needs(finding).split('; '))}; others differ."
         return "Fails on the plainest case that the plan takes."
     return f"Fails when {_listed(phrases)}."
+
+
+def _limit_phrase(limit: SizeLimit) -> str:
+    untried = untried_words(limit)
+    return limit_words(limit) + (f" ({untried})" if untried else "")
 
 
 def _listed(phrases: list[str]) -> str:
@@ -207,6 +216,8 @@ def describe(finding: Finding) -> str:
     ]
     undecided = _undecided(finding)
     sentences = [f"Needs{':' * bool(region.limit)} {needed}."] if needed else []
+    if region.limit and (untried := untried_words(region.limit)):
+        sentences.append(f"That limit isn't exact: {untried}.")
     if undecided:
         sentences.append(f"May need {undecided}, since plainer cases gave no verdict.")
     if not sentences:
@@ -224,6 +235,8 @@ def describe(finding: Finding) -> str:
         sentences.append(
             f"Of fresh cases, {region.inside[0]} of {region.inside[1]} inside it failed{outside}."
         )
+        if not outside and _bounds(finding):
+            sentences.append("No case just outside it was judged.")
     return " ".join(sentences)
 
 
@@ -233,12 +246,18 @@ def cases_inside(finding: Finding, seed: int) -> Iterator[Case]:
 
 
 def cases_outside(finding: Finding, seed: int) -> Iterator[Case]:
-    """Fresh cases that break one condition."""
-    broken = [each for each in conditions(finding) if not each.parameter.startswith(knobs.PREFIX)]
+    """Fresh cases that break one condition, or fall just short of the limit."""
+    broken = _bounds(finding)
     return _draws(finding, Random(seed), broken) if broken else iter(())
 
 
-def _draws(finding: Finding, random: Random, broken: list[Condition]) -> Iterator[Case]:
+def _bounds(finding: Finding) -> list[Condition | SizeLimit]:
+    """What a case can break to leave the region. A knob belongs to the plan."""
+    of_cases = (each for each in conditions(finding) if not each.parameter.startswith(knobs.PREFIX))
+    return [*of_cases, *filter(None, [finding.region.limit])]
+
+
+def _draws(finding: Finding, random: Random, broken: list[Condition | SizeLimit]) -> Iterator[Case]:
     smallest = finding.run.pinned
     options = {
         sweep.parameter: sampled(sweep, SampleStatus.FAILS)
@@ -249,10 +268,12 @@ def _draws(finding: Finding, random: Random, broken: list[Condition]) -> Iterato
     for drawn in count():
         names = random.sample(list(options), min(len(options), 2 + drawn // 6))
         changes: Parameters = {name: random.choice(options[name]) for name in names}
-        if broken:
-            condition = random.choice(broken)
-            changes[condition.parameter] = random.choice(condition.passing)
+        bound = random.choice(broken) if broken else None
+        if isinstance(bound, Condition):
+            changes[bound.parameter] = random.choice(bound.passing)
         case = fitted(smallest, changes)
+        if case and isinstance(bound, SizeLimit):
+            case = just_short(bound, case, random.choice(list(factors(case))))
         past_limit = case and (broken or not finding.region.limit or is_past(finding.region.limit, case))
         if case and past_limit and case.work <= max(_MOST_WORK, 4 * smallest.work):
             misses = 0

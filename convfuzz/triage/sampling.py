@@ -15,10 +15,10 @@ from convfuzz.model.finding import Finding
 from convfuzz.model.region import Region, SampleStatus, SizeLimit, Sweep
 from convfuzz.model.run import Run, Verdict
 from convfuzz.triage import knobs
-from convfuzz.triage.measures import factors, fitting_limit
+from convfuzz.triage.measures import MEASURES, factors, fitting_limit, in_one_factor, reaching
 from convfuzz.triage.minimize import ladder
 from convfuzz.triage.parameters import choices, fitted, is_affordable, is_giant, unusual
-from convfuzz.triage.region import MODULI, cases_inside, cases_outside
+from convfuzz.triage.region import MODULI, Condition, cases_inside, cases_outside, sampled
 from convfuzz.triage.retest import Retester
 from convfuzz.triage.standing import stays_inside
 
@@ -28,6 +28,8 @@ _MOST_PASSING = 8
 _SEEDS = 2
 # Smaller products are just the few elements that it takes to show a fault.
 _LEAST_PRODUCT = 16
+# Each halves what is left open of a limit, so these place it exactly within a gap of 256.
+_MOST_HALVINGS = 8
 
 
 class RegionSampler:
@@ -90,6 +92,32 @@ class RegionSampler:
         limit = fitting_limit([self._case, *failing], passing, halved)
         self._limit = limit if limit and limit.fails >= _LEAST_PRODUCT else None
 
+    def narrow_limit(self) -> None:
+        """Bisects between the products that were seen to pass and to fail. A giant's tries take too long."""
+        limit = self._limit
+        if limit is None or limit.fails - limit.passes <= 1 or is_giant(self._case):
+            return
+        if (found := in_one_factor(limit, self._case)) is None:
+            return
+        (rest, factor), measure = found, MEASURES[limit.measure]
+        low = reaching(limit, rest, factor, limit.passes + 1) - 1
+        high = count = reaching(limit, rest, factor, limit.fails)
+        # The first try must fail. Otherwise the fault needs one of the factors that are now 1.
+        for _ in range(1 + _MOST_HALVINGS if high - low > 1 else 0):
+            case = fitted(rest, {factor: count})
+            if case is None or not is_affordable(case, self._case):
+                break
+            retest = self._retester.retest(case, _SEEDS)
+            if retest.same:
+                high, limit = count, replace(limit, fails=min(limit.fails, measure(case)))
+            elif retest.status is SampleStatus.PASSES and count < high:
+                low, limit = count, replace(limit, passes=measure(case))
+            else:
+                break
+            if (count := (low + high) // 2) == low:
+                break
+        self._limit = limit
+
     def find_remainders(self) -> None:
         """Where a count fails between two that pass, looks for the step at which it fails again."""
         for name, value in unusual(self._case).items():
@@ -145,6 +173,23 @@ class RegionSampler:
                 self._sample(name, other)
             if name not in CHOICES:
                 self._bisect(name)
+                self._test_divisor(name)
+
+    def _test_divisor(self, name: str) -> None:
+        """Where the samples suggest that a number's multiples pass, tries two in a row.
+
+        No larger number divides both. If one fails, the number that then fits is tried likewise.
+        """
+        tested = 0
+        while True:
+            sweep = _sweep(name, self._samples[name])
+            failing, passing = sampled(sweep, SampleStatus.FAILS), sampled(sweep, SampleStatus.PASSES)
+            divisor = Condition(name, failing, passing).rule.divisor if passing else 0
+            if divisor <= tested:
+                return
+            tested, first = divisor, (int(failing[0]) // divisor + 1) * divisor
+            if self._sample(name, first) is not SampleStatus.FAILS:
+                self._sample(name, first + divisor)
 
     def _sample(self, name: str, value: Value) -> SampleStatus:
         samples, plan = self._samples[name], self._retester.followed.plan
@@ -186,6 +231,7 @@ def _counts(name: str, value: int, least: int) -> list[int]:
     if rarity(name) is Rarity.RARE:
         return [least, value + 1, value + 2]
     above = {value + 1, value + 2, value + 3, 2 * value, 2 * value + 1, 4 * value, 8, 16, 33, 64}
+    above.add(1 << value.bit_length())  # A fault in the tail of a tile spares a round count.
     return [*ladder(least, value)[-4:], least, *sorted(each for each in above if each > value)]
 
 
@@ -219,6 +265,7 @@ def map_region(
     sampler.find_remainders()
     sampler.look_closely()
     knob_sweeps = tuple(each for each in finding.region.sweeps if each.parameter.startswith(knobs.PREFIX))
+    sampler.narrow_limit()
     is_whole, region = retester.has_time, sampler.region(knob_sweeps)
     if not is_whole:
         if not (retester.has_run_another or finding.region.sweeps):

@@ -11,6 +11,7 @@ from convfuzz.corpus.store import Corpus, CorpusWriteError
 from convfuzz.errors import UserError
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
+from convfuzz.triage.signature import signature
 
 KERNEL = """
 from convfuzz.targets.example import convolve
@@ -110,3 +111,27 @@ def test_the_damaged_file_that_held_a_fault_is_named(folder, name):
         file.write_bytes(b"lost")
     done = command([name, id, *TARGET], folder)
     assert (done.status, "is damaged" in done.err) == (2, True)
+
+
+def minimized_and_mapped(folder, condition, line):
+    """What `minimize` says of a fault with this condition, and the record of `map`."""
+    kernel = KERNEL.replace("max(case.pad_before) >= {least}", condition)
+    (folder / "mine.py").write_text(kernel.format(declines=False))
+    said, before = command(["minimize", line, *TARGET], folder).out, stored(folder).smallest
+    (record,) = command(["map", before.id, *TARGET, "--json"], folder).records
+    assert signature(stored(folder).smallest) == signature(before)
+    return said, record
+
+
+@pytest.mark.parametrize("tile", [8, 16, 64])
+def test_the_map_names_the_tile_whose_multiples_pass(tmp_path, tile):
+    condition = f"y.shape[-1] > {tile} and y.shape[-1] % {tile}"
+    _, record = minimized_and_mapped(tmp_path, condition, f"fwd x=1x1x{tile + 1} w=1x1x1")
+    assert f"input size ≥ {tile + 1} and no multiple of {tile} on the last axis" in record["conditions"]
+
+
+def test_a_limit_on_a_product_is_called_rough_until_the_map_places_and_tests_it(tmp_path):
+    said, record = minimized_and_mapped(tmp_path, "x.shape[0] * x.shape[1] > 100", "fwd x=10x11x1 w=1x11x1")
+    assert "batch × channels ≥ 110 (100 passes and 110 fails, with nothing tried between)" in said
+    assert record["region"].startswith("Needs: batch × channels ≥ 101. Fails with any")
+    assert (record["inside"], record["outside"]) == ({"failed": 24, "tried": 24}, {"failed": 0, "tried": 24})
