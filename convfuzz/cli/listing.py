@@ -63,7 +63,7 @@ def _say_faults(output: Output, overview: Overview, faults: Sequence[Fault]) -> 
         output.say()
     where = overview.corpus.location + (f" ({overview.filters.words})" if overview.filters.words else "")
     tally = ", ".join(
-        f"{count:,} {label}" if label in ("new", "fixed") else counted(count, label.replace("-", " "))
+        f"{count:,} {label}" if label in ("new", "back", "fixed") else counted(count, label.replace("-", " "))
         for label, count in Counter(chain(*labels)).items()
     )
     output.say(f"{counted(len(faults), 'fault')} in {where}{': ' if tally else ''}{tally}.", "bold")

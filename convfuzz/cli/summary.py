@@ -126,7 +126,8 @@ class Summary:
     def _say_faults(self, output: Output) -> None:
         kinds = Counter(fault.kind for fault in self._faults)
         of_kinds = ", ".join(counted(count, kind.replace("-", " ")) for kind, count in kinds.items())
-        new = f" ({of_kinds}), {self._new:,} new:" if self._faults else "."
+        back = " or back" * any(self._result.label(fault) == "back" for fault in self._faults)
+        new = f" ({of_kinds}), {self._new:,} new{back}:" if self._faults else "."
         output.say(f"\n{counted(len(self._faults), 'fault')}{new}", "bold")
         for fault in self._in_order:
             self._say_fault(output, fault)

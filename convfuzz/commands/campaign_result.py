@@ -51,23 +51,21 @@ class CampaignResult:
         self.pending = campaign.tracker.count_pending()
         sightings, replays = corpus.sightings(), corpus.replays()
         self._finders = first_finders(sightings)
-        self._novelty = Novelty(self._finders, {self._state.id})
         self._seen_here = {
             each.id: as_result(each) for each in sightings if each.environment.id in self._state.coverage
         }
         self._results = [*map(as_result, sightings), *replays]
         earlier = [each for each in sightings if each.campaign != self._state.id]
         self._before = version_table(own, earlier, [each for each in replays if each.at < began])
-        self._back = {each.finding for each in replays if each.back_in == self._state.id}
         met_again = list(self._met_again(own, began))
-        self._back |= {each.finding for each in met_again if each.back_in}
+        self._novelty = Novelty(self._finders, {self._state.id}, [*replays, *met_again])
         with contextlib.suppress(CorpusWriteError):  # The next campaign then finds them back once more.
             corpus.add_replays(met_again)
         self._builds: tuple[Environment, Environment] | None = None
 
     def label(self, fault: Fault) -> str:
         """Whether it is "new", a "new variant" of an older fault, or "back" after it passed; else empty."""
-        return self._novelty.label(fault) or "back" * any(each.new for each in self._failing(fault))
+        return self._novelty.label(fault)
 
     def effect(self, fault: Fault) -> Effect | None:
         """Of the upgrade from the baseline, if there is one."""
@@ -165,10 +163,10 @@ class CampaignResult:
         """The findings of the fault that the campaign met."""
         met = [each for each in fault.findings if each.id in self._state.met]
         here: dict[str, Replay] = {each.id: self._seen_here.get(each.id) or as_result(each) for each in met}
-        new, effects = self._novelty.new_findings(fault), {}
+        new, effects = self._novelty.new_findings(fault) | self._novelty.back, {}
         if self._state.options.has_baseline:
             effects = finding_effects(fault, self.campaign.tracker.on_baseline, here)
-        return [Failing(fault, each.id, each.id in new | self._back, effects.get(each.id)) for each in met]
+        return [Failing(fault, each.id, each.id in new, effects.get(each.id)) for each in met]
 
     def _met_again(self, faults: Sequence[Fault], began: datetime) -> Iterator[Replay]:
         """A result for each finding that is back, and for each older one of a function.

@@ -11,15 +11,16 @@ class CampaignRow(NamedTuple):
     campaign: StoredCampaign
     faults: list[str]
     new: list[str]
-    """The ids of the faults that it met, and of those in which it was the first to see a signature."""
+    """The ids of the faults that it met, and of those with a signature that was new or back."""
 
 
 def campaign_rows(corpus: Corpus) -> list[CampaignRow]:
     """Newest first."""
     faults = [fault for fault in catalog.faults(corpus) if not (fault.withdrawn or fault.suspect_hardware)]
     finders, rows = first_finders(corpus.sightings()), []
+    returns = [each for each in corpus.replays() if each.back_in]
     for campaign in stored_campaigns(corpus):
-        novelty, met = Novelty(finders, {campaign.id}), list(filter(campaign.met, faults))
+        novelty, met = Novelty(finders, {campaign.id}, returns), list(filter(campaign.met, faults))
         rows.append(
             CampaignRow(campaign, [each.id for each in met], [each.id for each in met if novelty.label(each)])
         )

@@ -63,10 +63,18 @@ class Cell:
     """In this environment, where the fault fails and the plan's rank was stored."""
     since: Column | None = None
     """For a regression: the older version that is right."""
+    only: tuple[str, ...] = ()
+    """For a regression in a fault that failed already: the ids of the findings that were right."""
+    lacks_plan: bool = False
+    """It passes only on other plans than its own."""
 
     @property
     def words(self) -> str:
-        words = "regression" if self.change is Change.REGRESSION else str(self.change)
+        words = str(self.change)
+        if self.change is Change.REGRESSION:
+            words = "regression in part" if self.only else "regression"
+        elif self.lacks_plan:
+            words = "other plans pass"
         return f"{words} (flaky)" if self.flaky else words
 
 
@@ -94,7 +102,12 @@ class Span:
             return words
         if self.regressed.column is self.first_bad:
             return f"a regression: {words}"
-        return f"a regression in {self.regressed.column.name} from {self.regressed.since.name}; {words}"
+        step = f"a regression in {self.regressed.column.name} from {self.regressed.since.name}"
+        if only := self.regressed.only:
+            return (
+                f"{step}, only of its finding{'s' * (len(only) > 1)} {', '.join(only)}; as a whole, {words}"
+            )
+        return f"{step}; {words}"
 
 
 @dataclass(frozen=True)
@@ -330,16 +343,20 @@ def _row(fault: Fault, columns: Sequence[Column]) -> Row:
         cell = Cell(column, Change.NOT_APPLICABLE, telling.status is ReplayStatus.FLAKY, telling.detail)
         if recurs(telling):
             has_failed, effect = True, fault_effect(fault, before, column.results)
-            right = (each.finding for each in results if recurs(each) and is_right(before.get(each.finding)))
+            right = [each.finding for each in results if recurs(each) and is_right(before.get(each.finding))]
             change = Change.STILL_FAILING if any(map(recurs, before.values())) else Change.FAILING
             cell = dataclasses.replace(
                 cell,
                 change=Change.REGRESSION if effect is Effect.REGRESSION else change,
                 harm=harm_in(fault, results),
                 since=next(map(given_by.get, right), None),
+                only=tuple(right) if change is Change.STILL_FAILING else (),
             )
         elif telling.status is ReplayStatus.FIXED or (telling.all_pass and not has_failed):
-            cell = dataclasses.replace(cell, change=Change.FIXED if has_failed else Change.PASSES)
+            change = Change.FIXED if has_failed else Change.PASSES
+            cell = dataclasses.replace(
+                cell, change=change, lacks_plan=telling.status is not ReplayStatus.FIXED
+            )
         cells.append(cell)
         for result in results:
             if has_verdict(result):

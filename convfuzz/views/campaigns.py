@@ -12,6 +12,7 @@ from convfuzz.errors import UserError
 from convfuzz.model.checkpoint import Checkpoint
 from convfuzz.model.fault import Fault
 from convfuzz.model.finding import Finding
+from convfuzz.model.replay import Replay
 from convfuzz.model.stamps import now
 from convfuzz.triage.signature import signature
 
@@ -103,10 +104,16 @@ def first_finders(sightings: Iterable[Finding]) -> dict[str, str]:
 
 
 class Novelty:
-    """Tells which findings a campaign was the first to make. It goes by signatures, never by links."""
+    """Tells which findings campaigns were the first to make, and which they found to be back.
 
-    def __init__(self, finders: Mapping[str, str], campaigns: Collection[str]) -> None:
+    It goes by signatures, never by links.
+    """
+
+    def __init__(
+        self, finders: Mapping[str, str], campaigns: Collection[str], replays: Iterable[Replay] = ()
+    ) -> None:
         self._theirs = {id for id, campaign in finders.items() if campaign in campaigns}
+        self.back = {each.finding for each in replays if each.back_in in campaigns}
 
     def new_findings(self, fault: Fault) -> set[str]:
         """The ids of those whose signature these campaigns were the first to see."""
@@ -119,5 +126,6 @@ class Novelty:
 
     def label(self, fault: Fault) -> str:
         """Empty for an old fault. A "new variant" is a new signature that a link joins to an older fault."""
-        new = self.new_findings(fault)
-        return "" if not new else "new" if fault.id in new else "new variant"
+        if new := self.new_findings(fault):
+            return "new" if fault.id in new else "new variant"
+        return "" if self.back.isdisjoint(fault.ids) else "back"

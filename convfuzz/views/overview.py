@@ -57,7 +57,9 @@ class Overview:
         self.campaigns = [each for each in self.campaigns if self._keeps_campaign(each)]
         self.latest = [] if corpus.location == SHIPPED else latest_of_each_target(self.campaigns)
         """The campaigns whose findings are labelled as new."""
-        self._novelty = Novelty(first_finders(self.sightings), {each.id for each in self.latest})
+        self._novelty = Novelty(
+            first_finders(self.sightings), {each.id for each in self.latest}, self._replays
+        )
         kept = [fault for fault in stored if self._keeps(fault)]
         self.withdrawn = [fault for fault in kept if fault.withdrawn]
         self.suspects = [fault for fault in kept if fault.suspect_hardware and not fault.withdrawn]
@@ -90,7 +92,7 @@ class Overview:
         return next((span for span in spans if span and span.regression), None)
 
     def labels(self, fault: Fault) -> list[str]:
-        """What sets a fault apart at a glance: its being new, a regression, fixed, or less than a defect."""
+        """What sets a fault apart at a glance: new, back, a regression, fixed, or less than a defect."""
         latest = [row.latest.change for _, row in self._rows[fault.id] if row.span]
         fixed = bool(latest) and all(change.passes for change in latest)
         labels = [self.novelty(fault), "regression" * bool(self.regression(fault)), "fixed" * fixed]

@@ -25,7 +25,7 @@ _EFFECTS = {
     Effect.STILL_FAILING: "the baseline has it too",
     Effect.FIXED: "the baseline has it",
     Effect.PLAN_GONE: "the baseline has it",
-    Effect.PASSES: "the baseline passes too",
+    Effect.PASSES: "its cases pass on both builds",
 }
 _MOST_CONDITIONS = 2
 _AXIS = re.compile(r" on (the \S+ axis|axis \S+)$")

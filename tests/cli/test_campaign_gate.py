@@ -7,12 +7,13 @@ from campaign.scripted import Driver, ScriptedFarm, correct, every_tenth_is_wron
 
 from convfuzz.campaign.driver import Campaign
 from convfuzz.commands.campaign_result import CampaignResult
+from convfuzz.commands.campaigns import campaign_rows
 from convfuzz.commands.gate import FailOn, Gate
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.model.replay import Replay, ReplayStatus
 from convfuzz.model.stamps import now
-from convfuzz.views.overview import Overview
+from convfuzz.views.overview import Filters, Overview
 
 FUNCTION = "function:f"
 
@@ -68,6 +69,16 @@ def test_a_mended_fault_is_back_once_and_no_longer_fixed(tmp_path, target, mende
     assert news(tmp_path, broken, target) == ("back", 1, False)
     assert news(tmp_path, broken, target, resume=True) == ("back", 1, False)
     assert news(tmp_path, broken, target) == ("", 0, False)
+
+
+def test_list_and_campaigns_agree_with_the_summary_that_a_fault_is_back(tmp_path):
+    night(tmp_path, every_tenth_is_wrong, "9.1")
+    replay_as_fixed(tmp_path, "9.3", "cudnn")
+    (fault,) = night(tmp_path, every_tenth_is_wrong, "9.4").faults
+    corpus = Corpus.open(str(tmp_path))
+    assert Overview(corpus, [fault], Filters(campaign="last")).labels(fault) == ["back", "regression"]
+    night(tmp_path, every_tenth_is_wrong, "9.4")
+    assert [row.new for row in campaign_rows(corpus)] == [[], [fault.id], [fault.id]]
 
 
 def test_an_old_version_of_a_library_brings_no_fault_back(tmp_path):

@@ -44,7 +44,8 @@ def test_versions_are_in_natural_order():
         ("x-", "failing, not applicable", (None, "9.8", None)),
         (".-~", "passes, not applicable, regression (flaky)", ("9.8", "9.10", None)),
         ("x.x", "failing, fixed, regression", (None, "9.8", None)),
-        ("ox", "passes, regression", ("9.8", "9.9", None)),
+        ("ox", "other plans pass, regression", ("9.8", "9.9", None)),
+        ("oo", "other plans pass, other plans pass", None),
         ("xo", "failing, not applicable", (None, "9.8", None)),
         ("..", "passes, passes", None),
     ],
@@ -156,3 +157,11 @@ def test_a_named_baseline_holds_until_another_is_named():
     assert upgrade() == ("cudnn 9.8", 1)
     replays.append(changed(replay("9.10", "x", 7), baseline_for=newest))
     assert upgrade() == ("cudnn 9.10", 0)
+
+
+def test_a_regression_of_one_finding_names_it():
+    replays = [replay("9.8", "x"), replay("9.9", "x")]
+    replays += [replay("9.8", ".", id=CRASH.id), replay("9.9", "x", id=CRASH.id)]
+    (series,) = version_table([Fault((PADDING, CRASH))], [], replays)
+    assert words(series) == [["failing", "regression in part"]]
+    assert f"only of its finding {CRASH.id}; as a whole, first bad 9.8" in series.rows[0].span.words
