@@ -28,6 +28,8 @@ from convfuzz.triage.region import cases_inside
 # Each costs two starts of the framework.
 _MOST_SCRIPTS = 3
 _BATCH = 16
+# A crash on the host depends on what lies where in the heap, so it gets many calls, within this much work.
+_MOST_REPEATS, _REPEATED_WORK = 100, 2**27
 _SHOWS_IN_VALUES = (Verdict.WRONG, Verdict.UNWRITTEN)
 _STOPS = (Verdict.CRASH, Verdict.ERROR)
 
@@ -123,4 +125,5 @@ def _source(run: Run, control: Case | None, framework: Framework, environment: E
         density=min(data.density(each.case) for each in pinned),
         exact_below=None if exact else int(min(limits(*each).strict.exact_below for each in pinned)),
         stops=run.verdict in _STOPS,
+        repeats=1 if environment.on_gpu else min(_MOST_REPEATS, _REPEATED_WORK // run.case.work),
     )

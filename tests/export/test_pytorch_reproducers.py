@@ -5,7 +5,8 @@ import pytest
 from export.exporting import claimed, written
 
 from convfuzz import Case
-from convfuzz.export.running import ProgramStatus
+from convfuzz.export import framework
+from convfuzz.export.running import ProgramRunner, ProgramStatus
 from convfuzz.targets.pytorch.reproducer import PlainTorch
 from convfuzz.targets.registry import resolve
 
@@ -31,3 +32,18 @@ def test_the_search_tries_only_what_one_call_can_state():
     case = Case.parse("dgrad x=2x2x9 w=2x2x3 pad=1:4 stride=2 mode=conv alpha=2 xgap=1 dtype=f16 compute=f16")
     assert str(plain(case)) == "dgrad x=2x2x9 w=2x2x3 stride=2 pad=4 dtype=f16"
     assert plain(Case.parse("fwd x=1x1x4 w=1x1x2 dtype=i8")) is None
+
+
+@needs_torch
+@pytest.mark.slow
+def test_the_script_for_a_crash_repeats_its_call_and_says_how_it_died(tmp_path):
+    finding = claimed("wgrad x=1x1x4 w=1x1x2", "crash", "torch")
+    script = framework._source(finding.run, None, PlainTorch(on_gpu=False), finding.environment)
+    late_crash = (
+        "import itertools, os, torch\nplain, turns = torch.nn.functional.conv1d, itertools.count()\n"
+        "torch.nn.functional.conv1d = lambda *a, **k: os.abort() if next(turns) == 50 else plain(*a, **k)\n"
+    )
+    (tmp_path / "script.py").write_text(late_crash + script)
+    with ProgramRunner(tmp_path, 120, 1) as runner:
+        seen = runner.run([sys.executable, "script.py"], {})
+    assert seen.status is ProgramStatus.FAILED and "Fatal Python error: Aborted" in seen.output
