@@ -39,7 +39,7 @@ def _sources(arguments: Sequence[str]) -> list[str]:
     from convfuzz.importers.read import PATH
 
     sources: list[str] = []
-    in_text = False
+    in_text = after_quoted = False
     for place, argument in enumerate(arguments):
         is_quoted = len(argument.split()) > 1
         is_input = argument == "-" or _is_file(argument) or bool(PATH.fullmatch(argument))
@@ -48,12 +48,14 @@ def _sources(arguments: Sequence[str]) -> list[str]:
             # Any file may be a flag's value, so a command takes all that follows.
             head = [sources.pop()] if in_text and not _starts_a_line(sources[-1]) else []
             return [*sources, " ".join([*head, *arguments[place:]])]
-        starts_a_text = _starts_a_line(argument) or (is_quoted and not _SEQUEL.match(argument))
+        starts_a_text = _starts_a_line(argument) or (
+            (is_quoted or after_quoted) and not _SEQUEL.match(argument)
+        )
         if in_text and not is_input and not starts_a_text:
             sources[-1] += f" {argument}"
         else:
             sources.append(argument)
-            in_text = not is_input
+            in_text, after_quoted = not is_input, is_quoted
     return sources
 
 
