@@ -9,7 +9,7 @@ from convfuzz.case.kinds import Op
 from convfuzz.errors import InvalidCase
 from convfuzz.importers.records import USE_MODEL, Note, Reader, Record, wholes
 from convfuzz.importers.tensors import check_output
-from convfuzz.importers.transposed import grown_size
+from convfuzz.importers.transposed import padded_size
 
 _LAYER = r"(?<![\w.])conv(transpose)?([123])d\(\s*(\d+), ?(\d+), ?(kernel_size=(?:[^()]|\([^()]*\)){1,400})\)"
 _SIZE = r"(?:torch\.size\(|(?:input|shape|size)\w{0,12}(?: is|:| ?=)? ?)[\[(](\d+(?:, ?\d+){1,4})[\])]"
@@ -87,8 +87,9 @@ def _parse(text: str, _note: Note) -> Iterator[Case]:
     after = tuple(reach - reach // 2 for reach in reaches) if same else before
     groups, lengths = whole("groups", arguments.get("groups", "1")), given[2:]
     if layer[1]:
-        grown = map(grown_size, lengths, taps, stride, dilation, before)
-        lengths = tuple(map(sum, zip(grown, along("output_padding", "0"), strict=True)))
+        lengths = tuple(
+            map(padded_size, lengths, taps, stride, dilation, before, along("output_padding", "0"))
+        )
         channels, filters = filters, channels
     elif arguments.get("padding_mode", "zeros") != "zeros":
         # PyTorch pads a copy of the input, and convolves that.

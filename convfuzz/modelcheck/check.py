@@ -128,7 +128,8 @@ class ModelCheck:
         for number, snapshot in enumerate(self._recording.snapshots, 1):
             self._doing(f"its own tensors, {number} of {len(self._recording.snapshots)}")
             if snapshot.call not in verdicts or not verdicts[snapshot.call].run.verdict.fails:
-                verdicts[snapshot.call] = judge_snapshot(snapshot)
+                plan = self._checker.outcome(snapshot.call).own.plan
+                verdicts[snapshot.call] = judge_snapshot(snapshot, plan.traits)
         return verdicts
 
     def _with_step(self, row: Row, call: Call, step: StepVerdict) -> Row:

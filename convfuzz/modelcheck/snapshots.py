@@ -9,6 +9,7 @@ from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.case.formats import Array
 from convfuzz.case.kinds import Role
+from convfuzz.model.plan import Traits
 from convfuzz.model.run import Run, Verdict
 from convfuzz.modelcheck.calls import Snapshot
 from convfuzz.oracle.given import judge_result
@@ -23,12 +24,13 @@ class StepVerdict(NamedTuple):
     """Whether the layer's result was."""
 
 
-def judge_snapshot(snapshot: Snapshot) -> StepVerdict:
+def judge_snapshot(snapshot: Snapshot, declared: Traits) -> StepVerdict:
+    """`declared` are the traits of the plan that the call gets."""
     stored = tensors.read_arrays(snapshot.file)
     arrays = {role: stored[name] for role, name in snapshot.names.items()}
     result = arrays.pop(snapshot.call.case.result)
     case = tensors.adopt(snapshot.call.case, {str(role): array for role, array in arrays.items()})
-    run = judge_result(case, result)
+    run = judge_result(case, result, declared)
     if run.verdict.fails and not second_check_agrees(run):
         run = replace(run, verdict=Verdict.INCONCLUSIVE, detail="convfuzz's two references disagree")
     if not run.verdict.fails:

@@ -1,4 +1,4 @@
-"""Judges a result that a user computed elsewhere, by a plan that we know nothing about."""
+"""Judges a result that a user computed elsewhere, by a plan of which we know little or nothing."""
 
 from dataclasses import replace
 
@@ -22,22 +22,31 @@ _LIBERTIES = (
 )
 
 
-def judge_result(case: Case, result: Array) -> Run:
-    """It passes if any usual kind of plan explains it by a bound that could have failed."""
+def judge_result(case: Case, result: Array, declared: Traits | None = None) -> Run:
+    """It passes if any usual kind of plan explains it by a bound that could have failed.
+
+    Where its plan is known, it doesn't fail for anything that the plan has `declared`.
+    """
     case = case.replace(plan=None)
     values = tensors.conform(case, case.result, result)
     expectation = Expectation(case)
-    runs: list[Run] = []
-    for traits in (each for each in _LIBERTIES if allowed(case, each)):
+
+    def judged(traits: Traits) -> Run:
         evidence = expectation.compare(values, limits(case, traits))
         assert evidence is not None
         verdict, detail = judge(Observation(evidence))
         if verdict is Verdict.UNWRITTEN:  # Nobody poisoned this result first.
             verdict, detail = Verdict.WRONG, mismatch_words(evidence)
-        run = Run(case, Plan(PLAN, traits), verdict, detail, None, evidence)
-        if verdict is Verdict.PASS or (verdict is Verdict.INCONCLUSIVE and not runs):
+        return Run(case, Plan(PLAN, traits), verdict, detail, None, evidence)
+
+    runs: list[Run] = []
+    for run in (judged(traits) for traits in _LIBERTIES if allowed(case, traits)):
+        if run.verdict is Verdict.PASS or (run.verdict is Verdict.INCONCLUSIVE and not runs):
             return run
         runs.append(run)
+    if declared is not None and not (run := judged(declared)).verdict.fails:
+        notes = " and ".join(declared.notes)
+        return replace(run, detail=f"{runs[0].detail}, but its plan declares {notes}, which allows that")
     if any(run.plan.traits.reduced_sums and not run.verdict.fails for run in runs):
         apart = (
             "A plan that declares reduced-sums may be this far off, and gets no verdict; a given result "

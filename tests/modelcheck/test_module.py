@@ -57,6 +57,38 @@ def test_a_torchscript_model_is_checked_and_stays_as_it_was():
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
 
 
+def test_a_layer_whose_result_is_only_kept_has_its_backward_pass_checked():
+    class KeepsALoss(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.aside = nn.Conv1d(2, 2, 1), nn.Conv1d(2, 3, 2)
+
+        def forward(self, x):
+            self.loss = self.aside(x).sum() + self.body(x[..., :3]).sum()
+            return self.body(x)
+
+    rows = convfuzz.check_model(KeepsALoss(), torch.rand(1, 2, 5))
+    checked = {(row.layer, row.case.x[-1]) for row in rows if row.direction == "weight gradient"}
+    assert checked == {("aside", 5), ("body", 3), ("body", 5)}
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_what_torchscripts_fuser_may_take_over_gets_no_all_clear():
+    torch.jit.enable_onednn_fusion(True)
+    try:
+        rows = convfuzz.check_model(nn.Conv2d(1, 1, 1).eval(), torch.rand(1, 1, 2, 2))
+    finally:
+        torch.jit.enable_onednn_fusion(False)
+    assert (rows[-1].layer, rows[-1].status) == ("graphs of TorchScript's oneDNN fuser", "unchecked")
+
+
+def test_an_output_padding_that_no_case_can_have_is_named():
+    (row,) = convfuzz.check_model(
+        nn.ConvTranspose1d(1, 1, 3, dilation=2, output_padding=1), torch.rand(1, 1, 4)
+    )
+    assert row.status == "unchecked" and "output padding of 1 with a stride of 1" in row.detail
+
+
 def test_backward_passes_that_were_asked_for_are_checked_or_get_no_all_clear():
     model, x = nn.Conv1d(1, 2, 1), torch.rand(2, 1, 3)
     model.register_forward_hook(lambda _module, _inputs, y: y.argmax(1))

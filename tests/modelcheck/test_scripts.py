@@ -147,6 +147,34 @@ def test_a_steps_own_tensors_are_judged_in_every_pass(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_step_is_not_wrong_for_sums_that_its_plan_declares(tmp_path):
+    file = write(
+        tmp_path,
+        """
+        torch.backends.mkldnn.enabled = False
+        nn.Conv2d(1, 2, 1).bfloat16()(torch.ones(600, 1, 1, 1).bfloat16()).sum().backward()
+        """,
+    )
+    answer = check(file, step="1")
+    assert [row.status for row in answer.rows] == ["fine", "fine"]
+    assert "is 256, not 600, but its plan declares reduced-sums" in answer.rows[1].step
+
+
+@pytest.mark.slow
+def test_a_child_that_ends_in_a_call_is_not_taken_for_the_scripts_failure(tmp_path):
+    file = write(
+        tmp_path,
+        """
+        import os
+        library = torch.library.Library("aten", "IMPL")
+        library.impl("_convolution", lambda *_: os._exit(0), "CPU")
+        os.wait() if os.fork() else F.conv1d(torch.rand(2, 2, 9), torch.rand(1, 2, 1))
+        """,
+    )
+    assert "one of its processes or threads never returned" in record(file).trouble
+
+
+@pytest.mark.slow
 def test_a_result_that_was_wrong_only_in_the_script_is_told_apart(tmp_path):
     file = write(
         tmp_path,

@@ -1,6 +1,6 @@
 """Turns what the hooks say of a convolution into calls."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,14 @@ def record(recording: Recording, event: Event) -> list[Call]:
         return []
     recording.calls.update(dict.fromkeys(calls))
     return calls
+
+
+def record_missing_backward(recording: Recording, forward: Sequence[Event]) -> None:
+    """Adds the backward calls that these forward ones would lead to, where none was seen."""
+    done = {(call.layer, call.case.x, call.case.w) for call in recording.calls if call.direction != "forward"}
+    for event in reversed(forward):
+        if any((call.layer, call.case.x, call.case.w) not in done for call in record(recording, event)):
+            record(recording, {**event, "backward": True})
 
 
 def record_unseen(recording: Recording, what: str) -> None:
@@ -86,7 +94,7 @@ def _case(event: Event) -> Case:
         rank = len(x) - 2
         names = ("stride", "dilation", "padding", "output_padding")
         axes = zip(x[2:], w["shape"][2:], *((event[name] * rank)[:rank] for name in names), strict=False)
-        x = (x[0], w["shape"][1] * event["groups"], *(transposed.grown_size(*a[:-1]) + a[-1] for a in axes))
+        x = (x[0], w["shape"][1] * event["groups"], *(transposed.padded_size(*axis) for axis in axes))
     case = Case(
         Op.FWD,
         x,

@@ -112,6 +112,9 @@ class Hooks:
         x, w = tensors["input"], tensors["weight"]
         if x.layout != torch.strided:
             return self._bypass(operator, arguments, run)
+        if x.is_cpu and torch.jit.onednn_fusion_enabled():
+            # After a graph's first runs, the fuser's kernels take over without any operator to hook.
+            self._unseen("graphs of TorchScript's oneDNN fuser")
         wanted = [torch.is_grad_enabled() and each.requires_grad for each in (x, w)]
         site = self._site(operator is _BACKWARD)
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors.values()):

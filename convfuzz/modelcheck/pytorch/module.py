@@ -60,17 +60,12 @@ def check_model(
             events.record_unseen(recording, hooks.COMPILED)
         if not recording.calls and not recording.unseen:
             raise UserError("The model ran no convolution on these inputs, so nothing was checked.")
-        if wants_backward and not _has_backward(recording):
-            # No gradient leads back from the result, as after an argmax.
-            for event in reversed(forward):
-                events.record(recording, {**event, "backward": True})
-        if backward and not _has_backward(recording):
+        if wants_backward:
+            # No gradient leads back from the result past an argmax, or to a loss that the model only keeps.
+            events.record_missing_backward(recording, forward)
+        if backward and all(call.direction == "forward" for call in recording.calls):
             recording.unseen["backward passes"] = (
                 "no convolution's input or weight requires a gradient, or the model runs under "
                 "torch.no_grad or torch.inference_mode"
             )
         return ModelCheck(recording, checker, corpus=None if corpus is None else os.fspath(corpus)).rows()
-
-
-def _has_backward(recording: Recording) -> bool:
-    return any(call.direction != "forward" for call in recording.calls)

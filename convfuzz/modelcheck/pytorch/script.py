@@ -122,10 +122,7 @@ class _Listener:
                 passes = " and ".join(dict.fromkeys(call.direction for call in recording.fatal))
                 recording.trouble += f" It was in the {passes} of {recording.fatal[0].layer}."
             # The script didn't get to the backward calls that these would have led to.
-            done = {call.layer for call in recording.calls if call.direction != "forward"}
-            for event in reversed(self._forward):
-                if event["layer"] not in done:
-                    events.record(recording, {**event, "backward": True})
+            events.record_missing_backward(recording, self._forward)
         elif step == "nan":
             recording.notes += [] if self._enough else ["No convolution gave NaN or infinity."]
         elif step and recording.calls and not recording.snapshots:
@@ -191,6 +188,11 @@ class _Listener:
         return ""
 
     def _death(self, status: int) -> str:
+        if not status:
+            return (
+                "The script ended, but one of its processes or threads never returned from a convolution: "
+                "it crashed, or it was ended there, as a pool ends its workers."
+            )
         if status < 0:
             return f"The script died of signal {-status} ({signal.strsignal(-status)})."
         output = self._output.decode(errors="replace")
