@@ -105,7 +105,7 @@ class Worker:
 
     def _investigate(self, task: InvestigateTask) -> InvestigateResult | TaskError:
         run, sandbox = task.failure.run, self._triage_sandbox(self._setup.spec)
-        baseline = self._setup.baseline and self._triage_sandbox(self._setup.baseline)
+        baseline = self._triage_sandbox(self._setup.baseline) if self._setup.baseline else None
         outcome: Finding | Dismissed = Dismissed("the baseline doesn't pass it either")
         warm = False
         try:

@@ -1,7 +1,6 @@
 """What a finished campaign comes to: its faults, which of them are new or regressions, and its status."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -18,12 +17,11 @@ from convfuzz.model.fault import Fault, Harm
 from convfuzz.model.finding import Finding
 from convfuzz.model.replay import Replay
 from convfuzz.model.run import Verdict
-from convfuzz.model.stamps import now
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import kind_of
 from convfuzz.triage.signature import signature
 from convfuzz.triage.upgrade import Effect, Upgrade, finding_effects, recurs, worst
-from convfuzz.triage.versions import as_result, harm_in, last_passed, version_table
+from convfuzz.triage.versions import as_result, harm_in, last_passed, met_again, version_table
 from convfuzz.views.campaigns import Novelty, first_finders
 from convfuzz.views.facts import counted
 
@@ -57,10 +55,10 @@ class CampaignResult:
         self._results = [*map(as_result, sightings), *replays]
         earlier = [each for each in sightings if each.campaign != self._state.id]
         self._before = version_table(own, earlier, [each for each in replays if each.at < began])
-        met_again = list(self._met_again(own, began))
-        self._novelty = Novelty(self._finders, {self._state.id}, [*replays, *met_again])
+        again = list(self._met_again(own, began))
+        self._novelty = Novelty(self._finders, {self._state.id}, [*replays, *again])
         with contextlib.suppress(CorpusWriteError):  # The next campaign then finds them back once more.
-            corpus.add_replays(met_again)
+            corpus.add_replays(again)
         self._builds: tuple[Environment, Environment] | None = None
 
     def label(self, fault: Fault) -> str:
@@ -155,8 +153,9 @@ class CampaignResult:
                 )
             else:
                 yield (
-                    f"{runs} came from a version or device that this campaign doesn't have. Resume there, or "
-                    "try one here with `convfuzz minimize ID`; `convfuzz list` has the ids"
+                    f"{runs} came from a version or device that this campaign doesn't have. Resume there, "
+                    "try one here with `convfuzz minimize ID`, or give it up with "
+                    "`convfuzz mark ID ignored`; `convfuzz list` has the ids"
                 )
 
     def _failing(self, fault: Fault) -> list[Failing]:
@@ -182,7 +181,7 @@ class CampaignResult:
             if (seen := self._seen_here.get(finding.id)) and seen.environment.id in ran_now:
                 back_in = state.id if self._is_back(fault, finding, seen.environment) else ""
                 if back_in or (seen.at < began and not kind_of(fault.target).is_library):
-                    yield dataclasses.replace(seen, detail="met again here", at=now(), back_in=back_in)
+                    yield met_again(seen, back_in)
 
     def _is_back(self, fault: Fault, finding: Finding, environment: Environment) -> bool:
         """Whether it had passed before this campaign or, if it is the campaign's own, all like it had."""

@@ -105,7 +105,7 @@ def judge_file(case: Case, path: Path, notice: Callable[[str], None]) -> Run:
     arrays = tensors.read_arrays(path)
     if len(arrays) != 1:
         raise UserError(f"--result takes one array, and {path} holds {len(arrays)}.")
-    run = judge_result(case, *arrays.values())
+    run = judge_result(case, next(iter(arrays.values())))
     if run.verdict.fails and case.data_kind not in (DataKind.FILE, DataKind.CONST):
         notice(
             f"{path} is judged against the inputs that convfuzz generates for data={case.data}. "

@@ -7,6 +7,7 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.model.finding import Failure, Finding
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.triage.investigate import Dismissed, investigate
+from convfuzz.triage.versions import as_result, met_again
 
 
 def settle(
@@ -27,5 +28,7 @@ def settle(
             if found != known.get(found.id):
                 known[found.id] = found
                 corpus.add_findings([found])
+            elif not sandbox.spec.kind.is_library:  # Its file may be an earlier one, restored.
+                corpus.add_replays([met_again(as_result(found))])
             corpus.add_hits([(replace(failure, history=()), found.id)])
         yield found

@@ -14,6 +14,7 @@ from convfuzz.model.environment import Environment
 from convfuzz.model.fault import Fault, Harm
 from convfuzz.model.finding import Finding
 from convfuzz.model.replay import Replay, ReplayStatus
+from convfuzz.model.stamps import now
 from convfuzz.targets.registry import kind_of
 from convfuzz.triage.upgrade import Effect, Results, Upgrade, fault_effect, has_verdict, is_right, recurs
 
@@ -220,6 +221,11 @@ def rows_by_fault(table: Sequence[Series]) -> defaultdict[str, list[tuple[Series
 def spans(fault: Fault, sightings: Iterable[Finding], replays: Iterable[Replay]) -> list[Span]:
     """One for each model of device on which the fault has failed."""
     return [span for series in version_table([fault], sightings, replays) if (span := series.rows[0].span)]
+
+
+def met_again(result: Replay, back_in: str = "") -> Replay:
+    """An earlier failing result, as of now."""
+    return dataclasses.replace(result, detail="met again here", at=now(), back_in=back_in)
 
 
 def last_passed(table: Sequence[Series], finding: str, environment: Environment) -> bool:

@@ -116,3 +116,15 @@ def test_the_last_line_counts_the_records_that_were_never_run(tmp_path, command)
     done = convfuzz(*command, "log.txt", "--target", "example", cwd=tmp_path)
     assert done.returncode == 0
     assert done.stdout.endswith("; 2 records of the input could not be checked, as warned above.\n")
+
+
+@pytest.mark.slow
+def test_a_fault_that_minimize_meets_in_a_restored_file_is_no_longer_fixed(tmp_path):
+    text = "from convfuzz.targets.example import convolve\ndef conv(c, x, w, y):\n    convolve(c, x, w, y)\n"
+    faulty, minimize = text + "    y += 1\n", ["minimize", "fwd x=1x1x2 w=1x1x1"]
+    fixed = []
+    for source, command in [(faulty, minimize), (text, ["replay"]), (faulty, minimize)]:
+        (tmp_path / "k.py").write_text(source)
+        convfuzz(*command, "--target", "k.py:conv", cwd=tmp_path)
+        fixed.append("fixed" in convfuzz("list", cwd=tmp_path).stdout)
+    assert fixed == [False, True, False]
