@@ -212,6 +212,59 @@ def test_convolutions_in_branches_are_read_and_others_get_no_all_clear(tmp_path)
     assert answer.ending() == (2, "nothing failed, but 'fused' and 'after' couldn't be checked")
 
 
+def with_function(folder, version, name="Block"):
+    """A Conv, and then a padded one two calls deep, whose strides are the inner function's default."""
+    conv = helper.make_node("Conv", ["in", "weight"], ["out"], "inner", pads=[3, 3])
+    conv.attribute.add(name="strides", ref_attr_name="steps", type=onnx.AttributeProto.INTS)
+    versions = [helper.make_opsetid("", version), helper.make_opsetid("own", 1)]
+    ends = (["in", "weight"], ["out"])
+    functions = [
+        helper.make_function(
+            "own", "Inner", *ends, [conv], versions, [], [helper.make_attribute("steps", [2])]
+        ),
+        helper.make_function("own", name, *ends, [helper.make_node("Inner", *ends, domain="own")], versions),
+    ]
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["h"], "first"),
+        helper.make_node(name, ["h", "w"], ["y"], "block", domain="own"),
+    ]
+    own = {"functions": functions, "opset_imports": [helper.make_opsetid("", 18), versions[1]]}
+    return save(folder / "n.onnx", nodes, (1, 2, 9), {"w": (2, 2, 3)}, **own)
+
+
+@pytest.mark.parametrize("name", ["Block", "ConvBlock"])
+def test_a_function_is_read_with_its_defaults_and_gets_no_remedy_that_would_edit_its_call(tmp_path, name):
+    _, row = check(with_function(tmp_path, 18, name), "wide_padding").rows
+    assert (str(row.case), row.status, row.remedy) == ("fwd x=1x2x7 w=2x2x3 stride=2 pad=3", "wrong", None)
+
+
+def test_a_function_that_cannot_be_inlined_gets_no_all_clear(tmp_path):
+    rows = check(with_function(tmp_path, 17), "example").rows
+    assert [(row.layer, row.status) for row in rows] == [("first", "fine"), ("block", "unchecked")]
+
+
+def test_inner_shapes_from_before_the_inputs_were_made_dynamic_are_not_believed(tmp_path):
+    model = onnx.shape_inference.infer_shapes(onnx.load(file := network(tmp_path)))
+    for place, name in [(0, "batch"), (3, "width")]:
+        model.graph.input[0].type.tensor_type.shape.dim[place].dim_param = name
+    onnx.save(model, file)
+    assert [call.case.x for call in record(file, "batch=5", "width=12").calls] == [
+        (5, 3, 8, 12),
+        (5, 4, 4, 6),
+    ]
+
+
+def test_a_stated_shape_stands_in_after_an_operator_that_onnx_does_not_know(tmp_path):
+    nodes = [helper.make_node("Own", ["x"], ["h"], domain="own"), helper.make_node("Conv", ["h", "w"], ["y"])]
+    versions = [helper.make_opsetid("", 18), helper.make_opsetid("own", 1)]
+    model = onnx.load(
+        file := save(tmp_path / "n.onnx", nodes, ("n", 2, 9), {"w": (2, 2, 3)}, opset_imports=versions)
+    )
+    model.graph.value_info.append(helper.make_tensor_value_info("h", TensorProto.FLOAT, ("n", 2, 5)))
+    onnx.save(model, file)
+    assert [call.case.x for call in record(file, "n=4").calls] == [(4, 2, 5)]
+
+
 def test_a_damaged_file_gives_calls_or_its_cause_and_never_a_traceback(tmp_path):
     whole, draw = network(tmp_path).read_bytes(), random.Random(0)
     file = tmp_path / "damaged.onnx"

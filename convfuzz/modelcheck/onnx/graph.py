@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 
 from convfuzz.case.case import Case, Shape, shape_text
@@ -17,6 +16,7 @@ from convfuzz.importers.records import meaning, number_format
 from convfuzz.importers.tensors import check_output
 from convfuzz.importers.transposed import grown_size
 from convfuzz.modelcheck.calls import Call, Recording
+from convfuzz.modelcheck.onnx.functions import inlined, operators_behind
 from convfuzz.modelcheck.onnx.runtime import LibraryRuntime
 from convfuzz.modelcheck.onnx.shapes import fix_inputs, with_shapes
 from convfuzz.modelcheck.sandboxes import TargetSetup
@@ -39,11 +39,10 @@ def record_onnx(file: Path, setup: TargetSetup, dims: Sequence[str]) -> Recordin
             raise DecodeError("it lacks nodes, outputs or the version of its operators")
         recording.notes += fix_inputs(model.graph, dims)
         opset = max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
-        editable = {node.output[0] for node in model.graph.node if node.output and opset >= _PAD_INPUT_OPSET}
-        if model.functions:
-            model = onnx.inliner.inline_local_functions(model)
-        model = with_shapes(model)
-        nodes = list(_convolutions(model.graph, ChainMap()))
+        outermost = (node for node in model.graph.node if _is_read(node) and node.output)
+        editable = {node.output[0] for node in outermost if opset >= _PAD_INPUT_OPSET}
+        model = with_shapes(inlined(model))
+        nodes = list(_convolutions(model, model.graph, ChainMap()))
     except (
         DecodeError,
         TypeError,
@@ -57,7 +56,12 @@ def record_onnx(file: Path, setup: TargetSetup, dims: Sequence[str]) -> Recordin
         output = str(node.output[0]) if node.output else ""
         layer = str(node.name or output or node.op_type)
         try:
-            if node.op_type not in _READ or node.domain not in _STANDARD:
+            if operators_behind(node, model):
+                raise InvalidCase(
+                    f"Its function {node.op_type} convolves, but has another version of the operators than "
+                    "the model, so onnx can't inline it. Export the model without functions."
+                )
+            if not _is_read(node):
                 raise InvalidCase(f"convfuzz reads only Conv and ConvTranspose, and this is {node.op_type}.")
             runtime = LibraryRuntime(setup, str(file), output in editable)
             recording.calls[Call(layer, _case(node, types), runtime, node.op_type != "Conv", output)] = None
@@ -66,7 +70,13 @@ def record_onnx(file: Path, setup: TargetSetup, dims: Sequence[str]) -> Recordin
     return recording
 
 
-def _convolutions(graph: Any, outer: ChainMap[str, Any]) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+def _is_read(node: Any) -> bool:
+    return node.op_type in _READ and node.domain in _STANDARD
+
+
+def _convolutions(
+    model: Any, graph: Any, outer: ChainMap[str, Any]
+) -> Iterator[tuple[Any, Mapping[str, Any]]]:
     """Each node that convolves, in branches and loops too, with the types of the values that it sees."""
     types = outer.new_child(
         {each.name: each.type.tensor_type for each in (*graph.input, *graph.value_info, *graph.output)}
@@ -74,11 +84,11 @@ def _convolutions(graph: Any, outer: ChainMap[str, Any]) -> Iterator[tuple[Any, 
     for each in graph.initializer:
         types[each.name] = onnx.helper.make_tensor_type_proto(each.data_type, each.dims).tensor_type
     for node in graph.node:
-        if _CONVOLVES.search(str(node.op_type)):
+        if any(_CONVOLVES.search(str(each)) for each in operators_behind(node, model) or [node.op_type]):
             yield node, types
         for attribute in node.attribute:
             for inner in (attribute.g, *attribute.graphs):
-                yield from _convolutions(inner, types)
+                yield from _convolutions(model, inner, types)
 
 
 def _case(node: Any, types: Mapping[str, Any]) -> Case:

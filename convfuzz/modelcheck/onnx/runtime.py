@@ -12,7 +12,7 @@ from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
 
 _REWRITE = """\
 # {what}
-# Run it once: it writes a mended copy of the model.
+# It writes a copy of the model with only this node mended. For the next node, check that copy.
 import onnx
 from onnx import TensorProto, helper
 

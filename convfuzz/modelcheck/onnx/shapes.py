@@ -1,6 +1,7 @@
 """Gives an ONNX model's dynamic axes their sizes, and infers the shapes of all its values."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 from convfuzz.case.case import Shape
 from convfuzz.case.keys import KEYS
 from convfuzz.errors import UserError
+from convfuzz.modelcheck.onnx.functions import graphs_in
 
 # Exporters compute paddings and sizes with these, and onnx's inference follows only some of them.
 _ARITHMETIC = frozenset(
@@ -24,12 +26,42 @@ _MOST_ELEMENTS = 64
 
 
 def with_shapes(model: Any) -> Any:
-    """The model with the shapes that follow from its inputs'. It loses its weights' values."""
+    """The model with the shapes that follow from its inputs'. It loses its weights' values.
+
+    The file's own inner shapes fill the gaps, unless one is wrong, as when only its inputs were made dynamic.
+    """
     graph = model.graph
     for tensor in (*graph.initializer, *(each.t for node in graph.node for each in node.attribute)):
         if not _is_small(tensor):
             tensor.ClearField("raw_data")
-    values = {each.name: numpy_helper.to_array(each) for each in graph.initializer if _is_small(each)}
+    bare = copy.deepcopy(model)
+    _forget_inner_shapes(bare.graph)
+    bare = _inferred(bare)
+    stated, found = _known_sizes(graph), _known_sizes(bare.graph)
+    return bare if any(found.get(axis, size) != size for axis, size in stated.items()) else _inferred(model)
+
+
+def _known_sizes(graph: Any) -> dict[tuple[str, int], int]:
+    """By the name of an inner value or an output, and its axis."""
+    return {
+        (value.name, place): axis.dim_value
+        for each in graphs_in(graph)
+        for value in (*each.value_info, *each.output)
+        for place, axis in enumerate(value.type.tensor_type.shape.dim)
+        if axis.dim_value > 0
+    }
+
+
+def _forget_inner_shapes(graph: Any) -> None:
+    for each in graphs_in(graph):
+        del each.value_info[:]
+        for value in each.output:
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+
+
+def _inferred(model: Any) -> Any:
+    values = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer if _is_small(each)}
     while True:
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         if not _fold(model, values):
@@ -117,9 +149,7 @@ def fix_inputs(graph: Any, dims: Sequence[str]) -> list[str]:
             if axis.dim_param in sizes:
                 axis.dim_value = sizes[axis.dim_param]
     if any(dim.rpartition("=")[0] in inputs for dim in dims):
-        del graph.value_info[:]
-        for value in graph.output:
-            value.type.tensor_type.ClearField("shape")
+        _forget_inner_shapes(graph)
     return notes
 
 
