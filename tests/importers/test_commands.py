@@ -93,3 +93,17 @@ def test_a_miopen_command_is_a_case_for_each_of_its_passes(command, expected, li
 def test_a_command_that_is_no_case_gets_its_cause(command, cause, lines):
     with pytest.raises(InvalidCase, match=re.escape(cause)):
         lines(command)
+
+
+@pytest.mark.parametrize("joint", [" && ", ";", " || ", " | tee log; "])
+def test_each_command_on_a_line_is_read(lines, joint):
+    commands = [
+        f"export THEANO_FLAGS=floatX=float64 && python run_dnn_conv.py fwd {SHAPES}",
+        f"./bin/MIOpenDriver conv {LAYER} -F 2",
+        "OMP_NUM_THREADS=1 ./benchdnn --conv mb23ic4ih8oc4kh3",
+        "./benchdnn --conv mb24ic4ih8oc4kh3",
+        "convfuzz check 'fwd x=7x1x1 w=1x1x1'",
+    ]
+    apart = lines("\n".join(commands))
+    assert len(apart) == 5 and apart[0].endswith("dtype=f64")
+    assert lines(f"{joint.join(commands)} # not; benchdnn --conv mb25ic4ih8oc4kh3") == apart
