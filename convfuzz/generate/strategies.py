@@ -71,13 +71,15 @@ def cases(
     work: int = 100_000,
     outs: bool = False,
     dgrad_fuse: bool = False,
+    dgrad_int8: bool = False,
 ) -> st.SearchStrategy[Case]:
     """A Hypothesis strategy for valid cases of at most `work` multiplications, which shrink to plain ones.
 
     The first five arguments list what may appear. Each switch allows a feature: `groups`, `stride` and
     `dilation` above 1, `asymmetric` padding, a `flipped` filter (mode=conv), `scaling` by alpha and beta,
     `true_half` (f16 sums), `views` with gaps or misaligned pointers, and a `fuse`d bias and ReLU.
-    `outs` allows a result of another type than the inputs, and `dgrad_fuse` a bias and ReLU on dgrad.
+    `outs` allows a result of another type than the inputs, `dgrad_fuse` a bias and ReLU on dgrad, and
+    `dgrad_int8` the integer types on dgrad.
     """
     listed = {"op": ops, "dtype": dtypes, "rank": ranks, "layout": layouts, "data": data}
     allowed = {
@@ -96,6 +98,8 @@ def cases(
         "half_out": outs,
         "byte_out": outs,
         "dgrad_fused": dgrad_fuse,
+        "dgrad_int": dgrad_int8,
+        "wide_int": True,
     }
     for wanted in allowed.values():
         if not isinstance(wanted, Number | np.bool_):

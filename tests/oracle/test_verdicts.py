@@ -117,3 +117,19 @@ def test_the_example_passes_every_key():
 
 def test_the_historic_true_half_case_is_within_its_bound():
     assert assert_convolution(convolve, case_file("historic.txt")[1].replace(data="const:0.1")) == "pass"
+
+
+def test_drawn_bytes_show_a_wrong_sign_and_reach_dgrad_only_when_asked():
+    @convfuzz.declare(int8=True, takes=["u8", "dgrad-int8"])
+    def reads_signed(case, x, w, y):
+        convolve(case, *((x.view("i1"), w, y) if case.op == "fwd" else (x, w, y)))
+
+    def drawn(**switches):
+        found = set()
+        given(convfuzz.cases(dtypes="u8", work=500, **switches))(lambda case: found.add(case))()
+        return found
+
+    plain = drawn()
+    assert {case.op for case in plain} == {"fwd"}
+    assert {case.op for case in drawn(dgrad_int8=True)} == {"fwd", "dgrad"}
+    assert "wrong" in {verdict(reads_signed, case) for case in plain}
