@@ -129,7 +129,9 @@ class CampaignResult:
         status, reason = gate.decide(failing, self._gaps(), few)
         asked = (self._state.options.cases or 0) * len(self._state.coverage)
         ran = f"{cases:,} of the {counted(asked, 'case')}" if cases < asked else counted(cases, "case")
-        return Decision(status, f"in {ran}, {reason}" if status is Exit.CLEAN else reason)
+        unproved = self._state.dismissed.total() + self.pending
+        besides = f"; {counted(unproved, 'failing run')} couldn't be confirmed" * bool(unproved)
+        return Decision(status, f"in {ran}, {reason}{besides}" if status is Exit.CLEAN else reason)
 
     def _gaps(self) -> Iterator[str]:
         state = self._state

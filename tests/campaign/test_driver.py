@@ -176,6 +176,7 @@ def test_a_failure_that_does_not_recur_is_dismissed_and_fails_nothing(tmp_path):
     summary = Driver(tmp_path, ScriptedFarm(library, gpu()), cases=50).run()
     assert (summary["faults"], summary["pending"], summary["status"]) == (0, 0, 0)
     assert summary["dismissed"] == {"it didn't recur in a fresh process": 1}
+    assert summary["reason"].endswith("no fault shows; 1 failing run couldn't be confirmed")
 
 
 @pytest.mark.parametrize(("baseline", "status"), [(correct, 1), (every_tenth_is_wrong, 0)])
