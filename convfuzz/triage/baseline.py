@@ -12,6 +12,8 @@ CaseFilter = Callable[[Case], bool]
 
 # With these, a case can pass on one build and fail on another by chance, or each try takes a whole deadline.
 UNCOMPARED = (Verdict.IMPRECISE, Verdict.NONDETERMINISTIC, Verdict.HANG)
+# A case that outlasts so many deadlines is only left out, so it needs no more patience than a retest.
+_PATIENCE = 2.0
 
 
 def spared_by(baseline: Sandbox, run: Run) -> CaseFilter | None:
@@ -21,7 +23,7 @@ def spared_by(baseline: Sandbox, run: Run) -> CaseFilter | None:
     def verdicts(case: Case) -> set[Verdict]:
         """Of the case's own plan or, if the baseline lacks that, of those that it offers."""
         baseline.restart_if_spoiled(lambda _: False)
-        found = {each.verdict for each in baseline.run(case, OFFERED)}
+        found = {each.verdict for each in baseline.run(case, OFFERED, patience=_PATIENCE)}
         return verdicts(case.replace(plan=None)) if case.plan and found == {Verdict.UNSUPPORTED} else found
 
     def is_spared(case: Case) -> bool:
