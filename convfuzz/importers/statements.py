@@ -9,8 +9,7 @@ _COMMENTS = ("#", "//")
 _CODE_FENCE = re.compile(r"```\w*")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # The programs whose commands are read, and where a shell would start another such command.
-_PROGRAMS = ("benchdnn", "miopendriver", "run_dnn_conv", "convfuzz")
-_PROGRAM = re.compile(rf"(?:{'|'.join(_PROGRAMS)})\S{{0,4}}\s", re.IGNORECASE)
+_PROGRAM = re.compile(r"(?:benchdnn|miopendriver|run_dnn_conv|convfuzz)\S{0,4}\s", re.IGNORECASE)
 _NEXT_COMMAND = re.compile(rf"[;&|](?=[^;&|]{{0,400}}?{_PROGRAM.pattern})", re.IGNORECASE)
 # Word processors and web pages swap these in.
 _TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "−": "-", "–": "-", "\xa0": " "})
@@ -35,7 +34,8 @@ def statements(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
         if line.endswith("\\") and " #" not in line and len(head) < MAX_LINE_CHARACTERS:
             head += line[:-1]
         else:
-            yield from ((start, command) for command in _commands(head + line))
+            for command in _commands(head + line):
+                yield start, command
             head = ""
     if head:
         yield from ((start, command) for command in _commands(head))
@@ -43,9 +43,9 @@ def statements(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 def _commands(line: str) -> list[str]:
     """What stands before the first, such as a variable that it reads, stays with it."""
-    said = line.partition(" #")[0]
-    may_have_several = any(map(said.lower().__contains__, _PROGRAMS)) and _NEXT_COMMAND.search(said)
-    if not may_have_several or not (first := _PROGRAM.search(said)):
+    # Most lines of a log have no flag, and looking for one is much quicker.
+    may_have_several = (" -" in line or "convfuzz" in line) and _NEXT_COMMAND.search(line)
+    if not may_have_several or not (first := _PROGRAM.search(said := line.partition(" #")[0])):
         return [line]
     rest, *others = _NEXT_COMMAND.split(said[first.start() :])
     return [each.strip(" ;&|") for each in (said[: first.start()] + rest, *others)]
