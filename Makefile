@@ -21,7 +21,9 @@ stamp = $(VENV)/installed+$(subst $(empty) ,+,$(strip $(1) $(WANTED)))
 run: $(call stamp)
 	$(VENV)/bin/convfuzz run --time $(TIME) || [ $$? -eq 1 ]
 
+# The tests start hundreds of processes. Where Python may not cache bytecode, each would compile convfuzz again.
 test: $(call stamp,dev)
+	$(VENV)/bin/python -m compileall -q convfuzz
 	$(VENV)/bin/pytest -n 2 --dist loadfile $(TESTS)
 
 lint: $(call stamp,dev)

@@ -31,6 +31,7 @@ def test_every_case_in_the_manual_is_a_valid_line():
     assert len([Case.parse(line) for line in lines]) > 5
 
 
+@pytest.mark.slow
 def test_the_kernel_authors_example_finds_its_fault_and_passes_once_mended(tmp_path):
     _, kernel, test = re.findall(r"```python\n(.*?)```", (ROOT / "docs/kernels.md").read_text(), re.DOTALL)
     seeded = (

@@ -65,6 +65,7 @@ def test_replay_counts_no_withdrawn_fault(tmp_path):
     assert "1 fault in shipped: 1 not-applicable." in done.stdout
 
 
+@pytest.mark.slow
 def test_replay_tells_which_of_them_this_machine_has(tmp_path):
     if "avx2" not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip("needs a CPU with avx2")

@@ -55,6 +55,7 @@ def test_a_halt_ends_a_case_whose_deadline_is_hours_away_and_names_it(monkeypatc
     assert (result.cases, result.stalled) == (0, [line])
 
 
+@pytest.mark.slow
 def test_a_random_case_that_stalls_is_named_and_the_batch_goes_on(monkeypatch):
     monkeypatch.setattr(planning, "STALL_SECONDS", 0.9)
     with worker_for("stalls_on_large_cases", "steer = false") as worker:

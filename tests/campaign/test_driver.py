@@ -40,6 +40,7 @@ def test_the_work_of_lost_workers_is_done_once_by_others(tmp_path):
     assert (hits(summary), summary["pending"], summary["troubles"], summary["status"]) == ([50], 0, 5, 1)
 
 
+@pytest.mark.slow
 def test_a_kill_between_any_two_writes_loses_no_fault_and_counts_no_case_twice(tmp_path):
     announced = 0
     for writes in itertools.count(1):

@@ -81,6 +81,7 @@ def counts(jobs):
     }
 
 
+@pytest.mark.slow
 def test_a_worker_follows_the_weights_but_never_draws_fewer_extremes():
     usual = counts(jobs_of())
     more = counts(jobs_of(dict.fromkeys(usual, 2.0) | {"ordinary": 0.5}))

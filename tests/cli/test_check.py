@@ -12,6 +12,7 @@ def test_a_correct_function_exits_0_and_rounding_is_called_rounding(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_fault_exits_1_with_its_place_and_json_alone_on_stdout(tmp_path):
     done = convfuzz("check", "-", "--target", planted("off_by_one"), "--json", cwd=tmp_path, input=CASE)
     (record,) = done.records
@@ -42,6 +43,7 @@ def test_bad_input_exits_2_with_its_cause(tmp_path, arguments, words):
     assert done.returncode == 2 and words in done.stderr
 
 
+@pytest.mark.slow
 def test_a_users_own_tensors_and_result_are_judged_and_their_line_runs_later(tmp_path):
     rng = np.random.default_rng(0)
     x, w = rng.normal(size=(2, 6, 5)).astype(np.float32), rng.normal(size=(4, 6, 1)).astype(np.float32)
@@ -61,6 +63,7 @@ def test_a_users_own_tensors_and_result_are_judged_and_their_line_runs_later(tmp
     assert convfuzz("check", right["case"], "--target", "example", cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_result_is_not_judged_against_other_inputs_without_a_warning(tmp_path):
     np.savez(tmp_path / "t.npz", x=[[[0.5]]], w=[[[1.0]]], bias=[2.0])
     np.save(tmp_path / "y.npy", [[[2.5]]])
@@ -74,6 +77,7 @@ def test_a_result_is_not_judged_against_other_inputs_without_a_warning(tmp_path)
     assert right.returncode == 0 and "write fuse=bias" not in right.stderr
 
 
+@pytest.mark.slow
 def test_minimize_stores_a_fault_that_map_can_state(tmp_path):
     target = ("--target", planted("four_faults"), "--json")
     done = convfuzz("minimize", f"{CASE} pad=1,5", *target, cwd=tmp_path)
@@ -97,6 +101,7 @@ def test_burn_reports_a_result_that_changes(tmp_path, name, verdict):
     assert record["repeats"] == 40 or record["failures"]
 
 
+@pytest.mark.slow
 def test_minimize_names_a_case_that_it_cannot_judge_and_goes_on(tmp_path):
     (tmp_path / "cases.txt").write_text("fwd x=1x2x5 w=2x2x2 plan=gone\nfwd x=1x2x5 w=2x2x2 pad=4\n")
     done = convfuzz("minimize", "cases.txt", "--target", planted("four_faults"), "--json", cwd=tmp_path)
@@ -105,7 +110,9 @@ def test_minimize_names_a_case_that_it_cannot_judge_and_goes_on(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", [["check"], ["minimize"], ["run", "--workers", "1", "--from"]], ids=lambda each: each[0]
+    "command",
+    [["check"], ["minimize"], pytest.param(["run", "--workers", "1", "--from"], marks=pytest.mark.slow)],
+    ids=lambda each: each[0],
 )
 def test_the_last_line_counts_the_records_that_were_never_run(tmp_path, command):
     runs, lacks = (

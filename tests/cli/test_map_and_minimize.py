@@ -62,6 +62,7 @@ def test_a_map_that_runs_out_of_time_says_so_and_loses_no_sample(folder):
     assert before.sweeps and stored(folder).smallest.region == before
 
 
+@pytest.mark.slow
 def test_a_map_of_another_version_borrows_no_sample_and_stores_nothing(folder):
     before = stored(folder).smallest
     write_kernel(folder, least=2)
@@ -124,12 +125,14 @@ def minimized_and_mapped(folder, condition, line):
 
 
 @pytest.mark.parametrize("tile", [8, 16, 64])
+@pytest.mark.slow
 def test_the_map_names_the_tile_whose_multiples_pass(tmp_path, tile):
     condition = f"y.shape[-1] > {tile} and y.shape[-1] % {tile}"
     _, record = minimized_and_mapped(tmp_path, condition, f"fwd x=1x1x{tile + 1} w=1x1x1")
     assert f"input size ≥ {tile + 1} and no multiple of {tile} on the last axis" in record["conditions"]
 
 
+@pytest.mark.slow
 def test_a_limit_on_a_product_is_called_rough_until_the_map_places_and_tests_it(tmp_path):
     said, record = minimized_and_mapped(tmp_path, "x.shape[0] * x.shape[1] > 100", "fwd x=10x11x1 w=1x11x1")
     assert "batch × channels ≥ 110 (100 passes and 110 fails, with nothing tried between)" in said

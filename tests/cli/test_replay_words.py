@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree
 
+import pytest
 from corpus.samples import CRASH, PADDING, environment
 from release.surface import command
 
@@ -23,6 +24,7 @@ SMALL, LARGE = "fwd x=1x1x1 w=1x1x1 stride=3", "fwd x=5x1x1 w=1x1x1"
 TARGET = ["--target", "mine.py:conv"]
 
 
+@pytest.mark.slow
 def test_after_a_partial_fix_the_case_shown_is_the_one_that_still_fails(tmp_path):
     (tmp_path / "mine.py").write_text(KERNEL.format(small=True))
     ids = [each["id"] for each in command(["minimize", SMALL, LARGE, *TARGET, "--json"], tmp_path).records]

@@ -75,6 +75,7 @@ def test_a_signal_while_an_error_is_told_leaves_its_cause(tmp_path):
     assert (done.returncode, "nonsense" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_second_signal_while_the_farm_closes_leaves_the_summary(tmp_path):
     setup = """
         from convfuzz.campaign.driver import Campaign

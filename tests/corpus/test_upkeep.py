@@ -114,6 +114,7 @@ def test_two_compactions_of_the_same_files_lose_nothing(tmp_path, monkeypatch):
     assert first.damaged == {}
 
 
+@pytest.mark.slow
 def test_processes_write_and_compact_while_another_reads(tmp_path):
     corpus, context = Corpus.open(str(tmp_path), write=True), multiprocessing.get_context("spawn")
     written = [context.Value("i", 0) for _ in range(3)]
@@ -210,6 +211,7 @@ def test_tensors_are_merged_and_verified_by_their_hash(tmp_path):
     assert verify(into)[1] == {}
 
 
+@pytest.mark.slow
 def test_the_commands_merge_compact_and_name_what_is_lost(tmp_path):
     def corpus_command(*arguments):
         done = convfuzz("corpus", *arguments, "--corpus", tmp_path / "b", "--json")

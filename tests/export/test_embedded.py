@@ -90,6 +90,7 @@ def wrong_count(words):
     return int(words.partition(" ")[0] or 0)
 
 
+@pytest.mark.slow
 def test_the_python_check_calls_wrong_just_what_the_oracle_does():
     names = vars(data) | vars(bound) | vars(check) | {"math": check.math}
     names |= {dtype.upper(): eval(python(generated.number_format(dtype)), names) for dtype in DType}
@@ -118,6 +119,7 @@ def built(folder, main):
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_the_cpp_check_calls_wrong_just_what_the_oracle_does(tmp_path, monkeypatch):
     judged = judged_results()
     cases = list(dict.fromkeys(pinned.case for pinned, _, _ in judged))

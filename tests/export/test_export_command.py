@@ -49,6 +49,7 @@ def exported_claim(tmp_path, name, line, **fields):
     return seen.programs["repro.py"], (tmp_path / "report.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_control_is_found_where_the_stored_one_fails(tmp_path):
     stale = Region(passing=(claimed(LINE).run.case,))
     seen, report = exported_claim(tmp_path, "wrong", LINE, region=stale)
@@ -63,6 +64,7 @@ def test_the_report_says_so_when_the_fault_does_not_show(tmp_path):
     assert "**fails**" not in report
 
 
+@pytest.mark.slow
 def test_no_run_runs_nothing_and_claims_nothing(tmp_path):
     (tmp_path / "trap.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     record = exported(

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from export.small_target import Small
 from typer.testing import CliRunner
 
@@ -7,6 +8,7 @@ from convfuzz.cli.main import build_app
 from convfuzz.targets.registry import KINDS
 
 
+@pytest.mark.slow
 def test_one_module_and_one_registry_entry_make_a_target_whose_faults_export(tmp_path):
     def convfuzz(*arguments):
         arguments = [*arguments, "--corpus", str(tmp_path / "corpus"), "--json"]

@@ -57,6 +57,7 @@ def test_a_withdrawn_fault_is_not_reported(tmp_path):
         report_of(tmp_path, "caae0beefc7f")
 
 
+@pytest.mark.slow
 def test_a_report_names_a_regression_with_its_good_and_bad_versions(tmp_path):
     finding = claimed("fwd x=1x1x4 w=1x1x2 plan=ref:any")
     older = replace(finding.environment, versions={"version": "9.14.0"})
@@ -79,6 +80,7 @@ def test_each_small_exact_shipped_fault_has_short_programs():
     assert {name: count for name, count in lengths.items() if count > 150} == {}
 
 
+@pytest.mark.slow
 def test_a_crash_keeps_its_plans_traits_so_that_the_mended_function_passes(tmp_path):
     spec = planted("noisy_and_crashing")
     finding = minimized(spec, "fwd x=2x3x5 w=2x3x2 pad=4")

@@ -135,6 +135,7 @@ def test_each_kind_of_node_has_its_own_results_and_a_broken_node_is_left_out(sit
     site.cluster.wait_until_idle()
 
 
+@pytest.mark.slow
 def test_a_cluster_without_a_usable_node_is_refused_with_the_cause(site):
     run = site.start("--target", "cudnn", how=finished)
     assert run.status == 2

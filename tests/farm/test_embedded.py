@@ -99,6 +99,7 @@ def test_sigterm_to_every_process_of_a_job_still_gives_a_summary(tmp_path):
     assert (run.summary["cases"], run.summary["faults"]) == (run.stored(), 0)
 
 
+@pytest.mark.slow
 def test_closing_waits_for_no_worker(tmp_path):
     (tmp_path / "stuck.py").write_text(
         "import pathlib, signal\n"

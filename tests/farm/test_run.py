@@ -77,10 +77,8 @@ def conv(case, x, w, y):
 """
 
 
-@pytest.mark.parametrize(
-    ("stored", "batches", "status"),
-    [(True, 9, 1), *(pytest.param(*each, marks=pytest.mark.slow) for each in [(False, 9, 1), (True, 2, 0)])],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("stored", "batches", "status"), [(True, 9, 1), (False, 9, 1), (True, 2, 0)])
 def test_an_old_fault_that_spreads_to_more_cases_is_a_regression(tmp_path, stored, batches, status):
     (tmp_path / "old").mkdir()
     for folder in (tmp_path, tmp_path / "old"):

@@ -25,6 +25,7 @@ def largest(case):
     return max(case.placements.items(), key=lambda item: item[1].span_bytes)
 
 
+@pytest.mark.slow
 def test_giants_have_every_pass_rank_layout_and_type():
     assert all(map(is_giant, cases()))
     assert len({(case.op, case.rank) for case in cases()}) == 9

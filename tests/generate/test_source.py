@@ -32,6 +32,7 @@ def share(test):
     return sum(map(test, sample())) / len(sample())
 
 
+@pytest.mark.slow
 def test_a_case_depends_only_on_seed_config_and_number():
     source = Source(pickle.loads(pickle.dumps(load_config(None))), 1, True)
     assert [source.case(i) for i in (150, 3, 77, 3)] == [sample()[i] for i in (150, 3, 77, 3)]
@@ -145,6 +146,7 @@ def test_the_public_strategy_can_be_restricted(case):
     assert case.work <= 500
 
 
+@pytest.mark.slow
 def test_the_public_strategy_draws_each_pass_about_as_often():
     drawn = Counter()
     # One run repeats itself, and what it draws depends on which modules are imported, so this takes many.
@@ -155,6 +157,7 @@ def test_the_public_strategy_draws_each_pass_about_as_often():
     assert len(drawn) == 3 and min(drawn.values()) > drawn.total() / 6, drawn
 
 
+@pytest.mark.slow
 def test_the_public_strategy_shrinks_to_a_plain_case():
     found = find(cases(), lambda case: case.beta != 0, settings=SEEDED)
     assert str(found) == "fwd x=1x1x1 w=1x1x1 beta=1"
@@ -167,6 +170,7 @@ def test_the_public_strategy_names_a_wrong_argument_at_once():
         cases(stride=(1, 2))
 
 
+@pytest.mark.slow
 def test_the_public_strategy_reaches_the_last_lane_of_a_vector_in_a_hundred_examples():
     for number in range(8):
         drawn = []
@@ -181,6 +185,7 @@ def extras_drawn(text, taken):
     return {extra for case in drawn for extra in extras_of(case)}
 
 
+@pytest.mark.slow
 def test_a_default_campaign_draws_just_the_extras_that_its_target_takes():
     assert extras_drawn("", EXTRAS) == EXTRAS
     assert extras_drawn("", {"dgrad-bias"}) == {"dgrad-bias"}

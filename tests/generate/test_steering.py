@@ -56,6 +56,7 @@ def special_share(cases):
     return sum(map(is_special, cases)) / len(cases)
 
 
+@pytest.mark.slow
 def test_steering_multiplies_the_cases_that_reach_a_rare_engine():
     unsteered = special_share(drive(Steering(source_of(), []), two_engines, 800))
     assert special_share(drive(Steering(source_of()), two_engines, 800)) > 3 * unsteered > 0
@@ -141,6 +142,7 @@ def test_a_finite_config_is_not_steered():
     assert drive(Steering(source), two_engines, 100) == [source.case(i) for i in range(100)]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_cases_seen():
     signals = [RareEngines(), SupportEdges(), NearBound()]
     steering = Steering(source_of(), signals)

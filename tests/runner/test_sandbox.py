@@ -14,6 +14,7 @@ from convfuzz.targets.registry import resolve
 CASE = Case.parse("fwd x=1x2x5 w=2x2x2")
 
 
+@pytest.mark.slow
 def test_each_death_goes_to_its_own_case_and_the_work_goes_on(monkeypatch, capfd):
     monkeypatch.setenv("CONVFUZZ_DEADLINE_SCALE", "0.1")
     seeds = [0, 1, 5, 2, 3, 4, 6, 1, 0]

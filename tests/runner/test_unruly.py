@@ -59,6 +59,7 @@ def test_a_death_keeps_its_plans_traits(monkeypatch, seed, verdict):
 
 
 @pytest.mark.skipif(not registry.resolve("onednn").kind.is_installed(), reason="needs oneDNN")
+@pytest.mark.slow
 def test_threads_that_a_limit_refuses_are_no_crash(tmp_path):
     line = "fwd x=1x1x3 w=1x1x1 threads=1024"
     environment = {**os.environ, "OMP_STACKSIZE": "8M"}

@@ -43,6 +43,7 @@ def test_the_fit_agrees_with_counting_windows():
             assert (fit.impossible, fit is Fit.CONSISTENT) == (output > windows, output == windows)
 
 
+@pytest.mark.slow
 def test_onednn_accepts_a_filter_longer_than_its_input_and_the_printed_config_repeats_it(capsys):
     status, questions, (finding,), summary = ask(capsys, SMALL, "onednn")
     assert status == 1 and len(questions) == summary["questions"] == 80

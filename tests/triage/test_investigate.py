@@ -99,6 +99,7 @@ def test_replay_tells_reproduced_from_fixed_from_gone(four):
     assert replay_finding(sandbox, renumbered).status == "reproduced"
 
 
+@pytest.mark.slow
 def test_the_minimizer_is_not_stopped_by_data_that_happens_to_be_zero():
     with sandbox_for("drops_last_channel") as sandbox:
         finding = found(sandbox, "fwd x=3x900x9x9 w=4x900x3x3 dtype=bf16")
@@ -120,6 +121,7 @@ def test_a_neighbour_with_an_unrelated_fault_is_outside_the_region_and_no_contro
     assert (samples[33], samples[64]) == ("fails", "unknown")
 
 
+@pytest.mark.slow
 def test_a_hang_stays_a_hang(monkeypatch):
     monkeypatch.setenv("CONVFUZZ_DEADLINE_SCALE", "0.05")
     with sandbox_for("dies_by_seed") as sandbox:
@@ -127,6 +129,7 @@ def test_a_hang_stays_a_hang(monkeypatch):
     assert (finding.run.verdict, str(finding.run.case)) == ("hang", "fwd x=1x1x1 w=1x1x1 seed=2")
 
 
+@pytest.mark.slow
 def test_a_slow_try_ends_with_the_time_and_is_no_hang(monkeypatch):
     monkeypatch.setattr("convfuzz.triage.retest._LEAST_LIMIT", 0.0)
     with sandbox_for("dies_by_seed") as sandbox:
@@ -144,6 +147,7 @@ def test_a_failure_that_does_not_recur_is_dismissed(tmp_path):
 LARGE = "fwd x=1x2x100000 w=1x2x1"
 
 
+@pytest.mark.slow
 def test_a_failure_that_lacks_the_memory_to_run_again_stays_pending(tmp_path):
     with sandbox_for("off_by_one") as sandbox:
         (run,) = sandbox.run(Case.parse(LARGE))
@@ -187,6 +191,7 @@ def test_a_fault_is_not_fixed_while_one_of_its_cases_cannot_run(tmp_path, memory
     assert replace(replayed[0], on_baseline=(as_result(small), as_result(large))).effect == effect
 
 
+@pytest.mark.slow
 def test_a_failure_that_recurs_sometimes_has_its_rate():
     with sandbox_for("flaky") as sandbox:
         runs = (sandbox.run(Case.parse("fwd x=5x3x7 w=2x3x2"))[0] for _ in range(200))
@@ -197,6 +202,7 @@ def test_a_failure_that_recurs_sometimes_has_its_rate():
     assert finding.attempts == 40 and 3 < finding.recurred < 32 and finding.run.case.x[0] >= 2
 
 
+@pytest.mark.slow
 def test_a_rare_wrong_value_is_not_taken_for_lost_precision():
     with sandbox_for("fails_every_other_time") as sandbox:
         (run,) = sandbox.run(Case.parse("fwd x=1x4x9 w=1x4x2 data=wide"))
@@ -213,6 +219,7 @@ def test_an_engine_that_ignores_views_in_two_passes_is_one_entry():
     assert len(group(findings)) == 1
 
 
+@pytest.mark.slow
 def test_a_failure_that_needs_an_earlier_case_keeps_the_shortest_history():
     first = Case.parse("fwd x=3x4x9 w=2x4x2")
     history = (
@@ -246,6 +253,7 @@ def test_what_fails_only_after_a_fault_is_that_fault_and_does_not_stand_for_it()
     assert Fault((*spoiled, cause)).smallest == cause
 
 
+@pytest.mark.slow
 def test_what_a_failing_try_leaves_behind_does_not_mislead_the_minimizer():
     with sandbox_for("caches_a_bad_kernel") as sandbox:
         finding = found(sandbox, "fwd x=3x4x9x7 w=2x4x2x2 layout=nhwc")

@@ -64,6 +64,7 @@ def project(tmp_path, monkeypatch):
     return lambda function: Project(tmp_path, function, monkeypatch)
 
 
+@pytest.mark.slow
 def test_a_mark_does_not_hide_a_later_fault_with_the_same_trigger(project):
     ours = project("two_bugs")
     (first,) = ours.minimize("fwd x=1x2x3 w=2x2x1 dtype=bf16")
@@ -75,6 +76,7 @@ def test_a_mark_does_not_hide_a_later_fault_with_the_same_trigger(project):
     assert ours.replay() == 1
 
 
+@pytest.mark.slow
 def test_six_faults_with_shared_triggers_come_out_as_six(project):
     ours, shape = project("six_faults"), "x=2x2x7 w=2x2x2"
     lines = [f"{op} {shape} dilation=4" for op in ("fwd", "dgrad", "wgrad")]
@@ -83,6 +85,7 @@ def test_six_faults_with_shared_triggers_come_out_as_six(project):
     assert [len(fault.findings) for fault in ours.faults] == [1] * 6
 
 
+@pytest.mark.slow
 def test_a_link_counts_findings_as_one_but_no_mark_follows_it_and_a_partial_fix_splits_it(project):
     ours = project("alike_in_every_pass")
     first, _ = ours.minimize("fwd x=1x1x2 w=1x1x1 pad=4", "dgrad x=1x1x2 w=1x1x1 pad=4")
@@ -102,6 +105,7 @@ def test_a_link_counts_findings_as_one_but_no_mark_follows_it_and_a_partial_fix_
 
 
 @pytest.mark.parametrize("function", ["one_fault_replaces_another", "one_error_replaces_another"])
+@pytest.mark.slow
 def test_a_marked_case_that_now_fails_in_another_way_is_open(project, function):
     ours = project(function)
     (first,) = ours.minimize("fwd x=1x1x2 w=1x1x1 pad=4")
@@ -110,6 +114,7 @@ def test_a_marked_case_that_now_fails_in_another_way_is_open(project, function):
     assert ours.replay() == 1
 
 
+@pytest.mark.slow
 def test_a_known_fault_explains_a_failure_in_a_few_runs_and_hides_no_other(project, monkeypatch):
     ours = project("wide_padding_or_a_flip")
     (known,) = ours.minimize("fwd x=1x1x2 w=1x1x1 pad=4")
@@ -123,6 +128,7 @@ def test_a_known_fault_explains_a_failure_in_a_few_runs_and_hides_no_other(proje
     assert str(hidden.run.case) == "fwd x=1x1x1 w=1x1x1 mode=conv" and len(ours.faults) == 2
 
 
+@pytest.mark.slow
 def test_a_fixed_fault_does_not_explain_a_failure_in_its_region(project):
     ours = project("half_mended")
     (known,) = ours.minimize("fwd x=1x1x2 w=1x1x1 pad=4")
@@ -131,6 +137,7 @@ def test_a_fixed_fault_does_not_explain_a_failure_in_its_region(project):
     assert later.id != known.id
 
 
+@pytest.mark.slow
 def test_replay_tries_the_original_case(project):
     ours = project("half_mended")
     ours.minimize("fwd x=3x1x2 w=1x1x1 pad=4")
@@ -154,6 +161,7 @@ def test_replay_tries_every_finding(project):
     assert sorted(len(fault.findings) for fault in ours.faults) == [1, 4]
 
 
+@pytest.mark.slow
 def test_an_experiment_links_two_cases_whose_parameters_trade_off(project):
     ours = project("trades_off")
     ours.minimize("fwd x=1x1x1 w=1x1x1 stride=12", "fwd x=1x1x1 w=1x1x1 dilation=12")
@@ -192,6 +200,7 @@ def test_a_fault_that_needs_a_users_tensors_keeps_their_shapes(project, tmp_path
         ("large_result", "fwd x=3x2x9x9 w=4x2x1x1", "y has more than 512 elements"),
     ],
 )
+@pytest.mark.slow
 def test_the_region_knows_remainders_and_products(project, function, line, words):
     (finding,) = project(function).minimize(line)
     assert needs(finding) == words

@@ -46,12 +46,14 @@ def engines_sharing(library, verdict, failing, passing):
     return {run.engine for run in siblings} - {runs[0].engine}
 
 
+@pytest.mark.slow
 def test_wrong_values_are_one_fault_only_with_one_boundary(library):
     engines = library(first="drops_last_channel", same="doubles_last_channel", other="off_by_one")
     shared = engines_sharing(engines, "wrong", "fwd x=1x6x8 w=1x6x1", "fwd x=1x5x8 w=1x5x1")
     assert shared == {"same"}
 
 
+@pytest.mark.slow
 def test_lost_precision_is_one_fault_only_with_the_same_bits(library):
     engines = library(first="sums_in_f16", same="sums_in_f16", other="uses_tf32")
     shape = "fwd x=2x4x40 w=3x4x2"

@@ -103,6 +103,7 @@ def test_a_missing_build_or_one_without_faults_is_exit_2(tmp_path):
         assert (done.returncode, words in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_compare_loads_the_tensors_of_an_original_case(tmp_path):
     corpus = Corpus.open(str(tmp_path), write=True)
     np.savez(tmp_path / "own.npz", x=np.ones((1, 1, 3)), w=np.ones((1, 1, 1)))

@@ -73,6 +73,7 @@ def browse(folder):
     return json.loads(html.unescape(re.search('<pre id="seen">(.*?)</pre>', dom, re.DOTALL)[1]))
 
 
+@pytest.mark.slow
 def test_the_page_shows_the_whole_corpus_and_needs_nothing_else(tmp_path):
     fill(tmp_path / "corpus")
     done = convfuzz("report", "-o", tmp_path / "report.html", "--corpus", tmp_path / "corpus", "--json")
