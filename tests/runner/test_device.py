@@ -1,6 +1,10 @@
 """The CUDA data, reference and comparison against NumPy's."""
 
+import os
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -137,6 +141,36 @@ def test_stray_writes_are_seen(lane, place, verdict, words):
     assert found == verdict and words in detail
     (clean,) = observe(lane, case, lambda _: None)
     assert judge(clean)[0] == "unwritten"
+
+
+POLLS_A_FAULT = """
+import time, cupy
+from convfuzz.targets.base import Fatal
+from runner.test_device import Act, Case, Launch, make_lane
+
+code = 'extern "C" __global__ void fault(long long n) { n += clock64(); while (clock64() < n); __trap(); }'
+fault = cupy.RawKernel(code, "fault")
+lane, case = make_lane(), Case.parse("fwd x=1x2x5 w=2x2x2")
+fault.compile()
+try:
+    # Loading a kernel waits for the GPU, so a harmless launch comes first.
+    for plan in (Act(lambda _: None), Act(lambda _: fault((1,), (1,), (10**9,)))):
+        lane.submit(case, [Launch(plan, plan.plan)], True)
+        while not lane.ready():
+            time.sleep(0.01)
+        print("ready")
+        lane.collect()
+except Fatal:
+    print("fatal")
+"""
+
+
+def test_polling_a_lane_ends_when_its_kernel_faults():
+    """It spoils the context, so it has a process of its own."""
+    path = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
+    command, variables = [sys.executable, "-c", POLLS_A_FAULT], os.environ | {"PYTHONPATH": path}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120, check=False)
+    assert done.stdout.split() == ["ready", "ready", "fatal"], done.stderr
 
 
 def test_launches_on_other_streams_start_after_the_poisoning_and_end_before_the_check(lane):

@@ -17,6 +17,7 @@ from convfuzz.targets.base import Fatal
 runtime = cupy.cuda.runtime
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation and CUDA_ERROR_OUT_OF_MEMORY
+_NOT_READY = 600  # cudaErrorNotReady
 # Each process needs about this much for its context and the library's kernels, besides its buffers.
 _CONTEXT_BYTES = 2**30
 # A worker has a second sandbox while it minimizes, so a shared GPU keeps more in reserve.
@@ -45,6 +46,11 @@ def default_budget(sharing: int) -> int:
 
 def is_nearly_full() -> bool:
     return bool(runtime.memGetInfo()[0] < _SMALLEST_BUDGET)
+
+
+def is_over(event: Any) -> bool:
+    """Whether an event has come, or an error keeps it from ever coming. CuPy's `done` would wait for ever."""
+    return bool(runtime.eventQuery(event.ptr) != _NOT_READY)
 
 
 @cache

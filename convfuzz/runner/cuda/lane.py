@@ -109,8 +109,7 @@ class DeviceLane(Lane):
         return min(len(launches), _MOST_LAUNCHES)
 
     def ready(self) -> bool:
-        with gpu.watched():
-            return bool(self._finished.done)
+        return gpu.is_over(self._finished)
 
     def submit(self, case: Case, launches: Sequence[Launch], detailed: bool) -> None:
         self._case, self._detailed = case, detailed
