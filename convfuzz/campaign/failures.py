@@ -101,6 +101,7 @@ class FailureTracker:
             elif not (stale and self._explain(failure)):
                 self._writes.pending.append(failure)
                 self.queue.add(QueuedFailure(failure))
+                self._note_repeats([failure], self._matcher)
 
     def conclude(self, failure: Failure, result: InvestigateResult, now: float) -> None:
         finding = result.finding
@@ -112,6 +113,7 @@ class FailureTracker:
                 roomy = result.reason in reasons or len(reasons) < _MOST_REASONS
                 reasons[result.reason if roomy else "other reasons"] += 1
             return
+        is_new_finding = finding.id not in self._findings
         finding, is_new_fault = self._keep(finding, failure, result)
         if is_new_fault and (coverage := self._state.coverage.get(failure.environment.id)):
             frontier = frontier_of(failure.run, frontier_of_shape(failure.run.case))
@@ -120,6 +122,14 @@ class FailureTracker:
             self._hit(failure, finding, investigated=True)
         for waiting in self.queue.remove_explained(self._matcher.explaining):
             self._explain(waiting)
+        if is_new_finding:
+            self._note_repeats(self.queue.held(), Matcher([finding]))
+
+    def _note_repeats(self, failures: Iterable[Failure], matcher: Matcher) -> None:
+        """Puts off the failures that are just like a finding on another engine, since engines share code."""
+        for failure in failures:
+            if matcher.resembles(failure.run):
+                self.queue.note_repeat(failure)
 
     def _keep(self, finding: Finding, failure: Failure, result: InvestigateResult) -> tuple[Finding, bool]:
         """Stores what is new in a worker's finding. Returns it as held, and whether it is a new fault."""
@@ -216,7 +226,7 @@ class FailureTracker:
     def _hit(self, failure: Failure, finding: Finding, investigated: bool = False) -> None:
         id, environment, met = finding.id, failure.environment, self._state.met
         self._writes.hits.append((failure, id))
-        self.queue.note_explained(failure)
+        self.queue.note_repeat(failure)
         if id not in met:
             self._faults = None
             self._try_on_baseline(finding, environment.id)

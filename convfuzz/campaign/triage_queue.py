@@ -20,7 +20,7 @@ _FIRST_REST_SECONDS = 4.0
 _LONGEST_REST_SECONDS = 3600.0
 # When the search is over, a bucket with this many is left pending.
 MOST_FRUITLESS = 8
-_EXPLAINED_KEPT = 2**14
+_REPEATS_KEPT = 2**14
 
 
 class QueuedFailure(NamedTuple):
@@ -46,8 +46,8 @@ class _Bucket:
 class TriageQueue:
     def __init__(self) -> None:
         self._buckets: dict[tuple[str, ...], _Bucket] = {}
-        self._explained: dict[tuple[str, ...], None] = {}
-        """The latest cases that had a failure which a finding explains, by `_case_key`."""
+        self._repeats: dict[tuple[str, ...], None] = {}
+        """The latest cases whose failures are likely to be known faults, by `_case_key`."""
         self.closing = False
         """Whether the search is over, after which no bucket rests."""
 
@@ -147,19 +147,20 @@ class TriageQueue:
         items = (item for bucket in self._buckets.values() for item in (bucket.taken, *bucket.waiting))
         return [item.failure for item in items if item and not item.audit]
 
-    def note_explained(self, failure: Failure) -> None:
-        self._explained[_case_key(failure)] = None
-        if len(self._explained) > _EXPLAINED_KEPT:
-            del self._explained[next(iter(self._explained))]
+    def note_repeat(self, failure: Failure) -> None:
+        """Notes that a known fault is the likely cause wherever this failure's case fails alike."""
+        self._repeats[_case_key(failure)] = None
+        if len(self._repeats) > _REPEATS_KEPT:
+            del self._repeats[next(iter(self._repeats))]
 
     def _is_promising(self, bucket: _Bucket, item: QueuedFailure) -> bool:
         """Whether a failure is likely to be a new fault.
 
-        It isn't if a known fault fails its case alike on another engine. On a GPU, most hangs are only slow.
+        It isn't if `note_repeat` has named its case. On a GPU, most hangs are only slow.
         """
         failure = item.failure
         slow = failure.run.verdict is Verdict.HANG and failure.environment.on_gpu
-        return not (item.audit or bucket.fruitless or slow or _case_key(failure) in self._explained)
+        return not (item.audit or bucket.fruitless or slow or _case_key(failure) in self._repeats)
 
     def _open(self, environment: str | None) -> Iterator[_Bucket]:
         for key, bucket in self._buckets.items():

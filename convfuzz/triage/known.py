@@ -16,7 +16,16 @@ from convfuzz.model.run import Run, Verdict
 from convfuzz.targets.registry import kind_of
 from convfuzz.triage import knobs
 from convfuzz.triage.measures import below, is_past
-from convfuzz.triage.needs import HISTORY, LIMIT, ROUTING, core, need_name, needs_of, values_by_need
+from convfuzz.triage.needs import (
+    HISTORY,
+    LIMIT,
+    ROUTING,
+    core,
+    distinctive,
+    need_name,
+    needs_of,
+    values_by_need,
+)
 from convfuzz.triage.parameters import AMOUNTS, fitted
 from convfuzz.triage.region import Condition, conditions, sampled
 from convfuzz.triage.signature import signature
@@ -42,6 +51,10 @@ class Known:
         failing = (run.plan for run in (self.run, *finding.siblings) if not run.plan.traits.delegates)
         self.engines = {self.family(plan.engine) for plan in [*failing, *behind] or [self.run.plan]}
         """The families of those that do the failing work, as against plans that only hand the case on."""
+
+    @cached_property
+    def is_distinctive(self) -> bool:
+        return bool(distinctive(self.core))
 
     @cached_property
     def values(self) -> dict[str, list[Value]]:
@@ -161,6 +174,14 @@ class Matcher:
 
     def explaining(self, run: Run) -> Finding | None:
         return next((known.finding for known in self.candidates(run)), None)
+
+    def resembles(self, run: Run) -> bool:
+        """Whether a finding with a distinctive need would explain the run, were it on that run's engine."""
+        alike = [
+            each for each in self._held.values() if each.run.verdict is run.verdict and each.is_distinctive
+        ]
+        values = values_by_need(run.case) if alike else {}
+        return any(each.explains(run, values) for each in alike)
 
     def candidates(self, run: Run) -> Iterator[Known]:
         """Those with the most needs first."""

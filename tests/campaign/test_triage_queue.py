@@ -1,7 +1,9 @@
-from campaign.scripted import SMALLEST, gpu
+from campaign.scripted import SMALLEST, Driver, ScriptedFarm, correct, gpu
 
+from convfuzz.campaign.messages import BatchResult, FailingRun, InvestigateResult
 from convfuzz.campaign.triage_queue import QueuedFailure, TriageQueue
-from convfuzz.model.finding import Failure
+from convfuzz.case.case import Case
+from convfuzz.model.finding import Failure, Finding
 from convfuzz.model.plan import Plan
 from convfuzz.model.run import Run, Verdict
 
@@ -26,11 +28,28 @@ def test_engines_that_fail_one_case_alike_wait_for_the_first_ones_finding():
     queue = queue_of(failure("a", 1), failure("b", 1))
     assert (take(queue), take(queue)) == (("a", 1, True), None)
     queue.close(failure("a", 1), 0.0, fruitful=True)
-    queue.note_explained(failure("a", 1))
+    queue.note_repeat(failure("a", 1))
     assert (take(queue, only_promising=True), take(queue)) == (None, ("b", 1, False))
 
 
 def test_a_failure_that_no_known_fault_accompanies_goes_first_and_a_hang_on_a_gpu_last():
     queue = queue_of(failure("slow", 3, Verdict.HANG), failure("b", 1), failure("b", 2))
-    queue.note_explained(failure("a", 1))
+    queue.note_repeat(failure("a", 1))
     assert (take(queue), take(queue)) == (("b", 2, True), ("slow", 3, False))
+
+
+def test_a_failure_with_a_known_findings_rare_need_on_another_engine_is_put_off(tmp_path):
+    def failing(line, engine):
+        return FailingRun(Run(Case.parse(line), Plan(engine), Verdict.WRONG, rank=0), None)
+
+    def meet(*runs):
+        tracker.add_batch(BatchResult(failing=list(runs), findings_known=99), gpu(), 0.0)
+
+    tracker = Driver(tmp_path, ScriptedFarm(correct, gpu())).campaign.tracker
+    first = failing("fwd x=1x1x1 w=1x1x1 pad=16", "a")
+    meet(first, failing("wgrad x=2x2x9 w=2x2x3 pad=40", "waiting"))
+    taken, _ = tracker.queue.take(gpu().id, bool, 0.0)
+    tracker.conclude(taken.failure, InvestigateResult(Finding(first.run, first.run.pinned, gpu())), 0.0)
+    meet(failing("fwd x=1x1x2 w=1x1x1 pad=17", "later"), failing("fwd x=9x9x9 w=9x9x3 pad=1", "unlike"))
+    order = [take(tracker.queue) for _ in range(3)]
+    assert order == [("unlike", 0, True), ("later", 0, False), ("waiting", 0, False)]
