@@ -107,7 +107,7 @@ class Worker:
         run, sandbox = task.failure.run, self._triage_sandbox(self._setup.spec)
         baseline = self._triage_sandbox(self._setup.baseline) if self._setup.baseline else None
         outcome: Finding | Dismissed = Dismissed("the baseline doesn't pass it either")
-        warm = False
+        warm, spoiled = False, True
         try:
             spared = spared_by(baseline, run) if baseline else None
             if is_wanted := bool(spared) or not task.if_regressed:
@@ -116,9 +116,10 @@ class Worker:
             # Explaining a small case takes less time than a restart, and leaves little memory behind.
             is_known = isinstance(outcome, Finding) and outcome.id in self._findings
             warm = (is_known or not is_wanted) and not is_giant(run.case)
+            spoiled = isinstance(outcome, Dismissed) or bool(outcome.history)
         finally:
             for each in () if warm else filter(None, (sandbox, baseline)):
-                each.restart()
+                (each.restart if spoiled else each.rest)()
         if isinstance(outcome, Dismissed) and outcome.untried:
             return TaskError(f"{run.pinned} stays pending: {outcome.reason}.")
         if isinstance(outcome, Dismissed):

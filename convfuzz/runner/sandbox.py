@@ -68,7 +68,7 @@ class _OpenJob:
         """What is left to run. Each death costs a restart, so an engine gets only one unless `every_plan`."""
         if not self.runs:
             return self.job
-        dead = frozenset(() if every_plan else self.dead)
+        dead = self.job.dead.union(() if every_plan else self.dead)
         return replace(self.job, done=frozenset(run.plan for run in self.runs), dead=dead)
 
 
@@ -153,6 +153,14 @@ class Sandbox:
         if self._used and self._process.running:
             with contextlib.suppress(SandboxDied, InternalError):
                 self.ask("forget")
+
+    def rest(self) -> None:
+        """Gives its memory back until the next run. A process on a GPU stays, since a new one is dear."""
+        if not (self._process.running and self.environment.on_gpu) or self.spec.kind.allocates:
+            self.restart()
+        elif self._used:
+            with contextlib.suppress(SandboxDied, InternalError):
+                self._request(("release",), deadline.START_SECONDS)
 
     def run(
         self,

@@ -72,6 +72,27 @@ def confirm(sandbox: Sandbox, run: Run, history: Sequence[Case] = ()) -> Confirm
     return confirmed
 
 
+def presume(sandbox: Sandbox, run: Run) -> Confirmed | None:
+    """The failure, if it is worth minimizing before any fresh process has shown it. It isn't confirmed yet.
+
+    It must fail at each try in the process at hand. A crash gets no try, since that would end the process.
+    """
+    if run.verdict.fatal:
+        return Confirmed(run, 0, 0) if run.plan and run.verdict is Verdict.CRASH else None
+    tries, seen = 1 if is_giant(run.case) else _RELIABLE_TRIES, list[Run]()
+    while len(seen) < tries:
+        if (again := _failing(sandbox.run(run.pinned, OFFERED), run)) is None or again.verdict.fatal:
+            return None
+        seen.append(again)
+    presumed = Confirmed(_commonest(seen), tries, tries)
+    return _wrong_on_integers(sandbox, presumed) or presumed
+
+
+def crash_is_costly(sandbox: Sandbox, run: Run) -> bool:
+    """Whether each try that fails as the run does costs a new context on a GPU."""
+    return run.verdict.fatal and sandbox.environment.on_gpu
+
+
 def recur(
     sandbox: Sandbox, run: Run, history: tuple[Case, ...] = (), *, was_fresh: bool = False
 ) -> Confirmed | None:
@@ -89,7 +110,7 @@ def _recurrence(
     # Each try at a hang takes a whole deadline if it recurs, and was slow if it doesn't.
     hang = run.verdict is Verdict.HANG
     most = 1 if hang else _RELIABLE_TRIES if history or is_giant(run.case) else FLAKY_TRIES
-    costly = (run.verdict.fatal and sandbox.environment.on_gpu) or is_giant(run.case)
+    costly = crash_is_costly(sandbox, run) or is_giant(run.case)
     enough = _COSTLY_TRIES if costly else _RELIABLE_TRIES
     while attempts < most and len(unrun) < _MOST_UNRUN and not len(seen) == attempts >= enough:
         fresh = history or not attempts
@@ -104,9 +125,7 @@ def _recurrence(
         elif not taken or (not run.plan and attempts > 1):
             break
     if seen:
-        verdicts = [each.verdict for each in seen]
-        commonest = max(seen, key=lambda each: verdicts.count(each.verdict))
-        return Confirmed(commonest, len(seen), attempts, history)
+        return Confirmed(_commonest(seen), len(seen), attempts, history)
     if len(unrun) == _MOST_UNRUN:
         return Dismissed(f"it couldn't be run again ({unrun[-1].detail})", untried=True)
     return Dismissed("it was slow, but finished" if hang else "it didn't recur in a fresh process")
@@ -134,6 +153,11 @@ def _wrong_on_integers(sandbox: Sandbox, confirmed: Confirmed) -> Confirmed | No
         return None
     again = recur(sandbox, exact, confirmed.history)
     return again if again and again.run.verdict is Verdict.WRONG else None
+
+
+def _commonest(runs: list[Run]) -> Run:
+    verdicts = [each.verdict for each in runs]
+    return max(runs, key=lambda each: verdicts.count(each.verdict))
 
 
 def _failing(runs: list[Run], followed: Run) -> Run | None:

@@ -10,13 +10,21 @@ from convfuzz.model.kind import Kind
 from convfuzz.model.run import Run, Verdict, best_rank, by_rank
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.triage.baseline import CaseFilter
-from convfuzz.triage.confirm import Confirmed, Dismissed, confirm, recur, second_check_agrees
+from convfuzz.triage.confirm import (
+    Confirmed,
+    Dismissed,
+    confirm,
+    crash_is_costly,
+    presume,
+    recur,
+    second_check_agrees,
+)
 from convfuzz.triage.experiments import links_of
 from convfuzz.triage.explain import ask_known
 from convfuzz.triage.knobs import plainest_plan
 from convfuzz.triage.known import Known
 from convfuzz.triage.manner import manner_of
-from convfuzz.triage.minimize import minimize
+from convfuzz.triage.minimize import build_up, minimize
 from convfuzz.triage.needs import values_by_need
 from convfuzz.triage.parameters import is_giant
 from convfuzz.triage.retest import SEEDS, Retester
@@ -52,20 +60,43 @@ def investigate(
         return _having_met(sandbox, explaining, failure.run, seconds) if run is first else explaining
     # Engines and regions differ between environments, so a finding from another is looked at anew.
     start = explaining.run if explaining else run
-    confirmed = confirm(sandbox, start, failure.history)
-    if isinstance(confirmed, Dismissed) and start is not failure.run:
-        confirmed = confirm(sandbox, failure.run, failure.history)
-    if isinstance(confirmed, Dismissed):
-        return confirmed
-    kind, promise = promises_of(sandbox.environment.target).standing(confirmed.run)
-    if kind is Kind.WITHDRAWN:
-        return Dismissed(f"the library doesn't promise otherwise: {str(promise).rstrip('.')}")
-    finding = _minimized(sandbox, confirmed, failure, known, seconds, bool if confirmed.flaky else admits)
+    finding = _new_finding(sandbox, start, failure, known, seconds, admits)
+    if isinstance(finding, Dismissed):
+        return finding
     if explaining and finding.id == explaining.id:
         finding = replace(finding, original=explaining.original)
     elif explaining:
         finding = replace(finding, original=first.pinned)
     return _having_met(sandbox, finding, failure.run, seconds) if run is first else finding
+
+
+def _new_finding(
+    sandbox: Sandbox,
+    start: Run,
+    failure: Failure,
+    known: Sequence[Finding],
+    seconds: float,
+    admits: CaseFilter,
+) -> Finding | Dismissed:
+    """Confirms and minimizes `start`, which is the failure's run or stands for it."""
+
+    def minimized(confirmed: Confirmed, is_sure: bool) -> Finding | Dismissed | None:
+        kind, promise = promises_of(sandbox.environment.target).standing(confirmed.run)
+        if kind is Kind.WITHDRAWN:
+            return Dismissed(f"the library doesn't promise otherwise: {str(promise).rstrip('.')}")
+        allowed = bool if confirmed.flaky else admits
+        return _minimized(sandbox, confirmed, is_sure, failure, known, seconds, allowed)
+
+    # The smallest case must recur in a fresh process. Where one is dear, the original is spared another.
+    presumed = None if sandbox.spec.kind.restarts_quickly else presume(sandbox, start)
+    if presumed and (outcome := minimized(presumed, is_sure=False)):
+        return outcome
+    confirmed = confirm(sandbox, start, failure.history)
+    if isinstance(confirmed, Dismissed) and start is not failure.run:
+        confirmed = confirm(sandbox, failure.run, failure.history)
+    outcome = confirmed if isinstance(confirmed, Dismissed) else minimized(confirmed, is_sure=True)
+    assert outcome is not None
+    return outcome
 
 
 def _having_met(sandbox: Sandbox, finding: Finding, run: Run, seconds: float) -> Finding:
@@ -84,11 +115,13 @@ def _having_met(sandbox: Sandbox, finding: Finding, run: Run, seconds: float) ->
 def _minimized(
     sandbox: Sandbox,
     confirmed: Confirmed,
+    is_sure: bool,
     failure: Failure,
     known: Sequence[Finding],
     seconds: float,
     admits: CaseFilter,
-) -> Finding:
+) -> Finding | None:
+    """None if the failure was only presumed, and its smallest case doesn't recur in a fresh process."""
     original, here = confirmed.run, sandbox.environment
     # Tries share a process, so the smallest case may fail only on what an earlier one left behind. If so,
     # minimizing starts over with fresh time, and a fresh process after each failing try.
@@ -109,7 +142,9 @@ def _minimized(
         for earlier in known:
             if (earlier.id, earlier.environment.id) == (finding.id, here.id):
                 return _having_met(sandbox, earlier, min(reversed(stages), key=by_rank), seconds)
-        final = confirmed if smallest == original else _first_that_recurs(retester, [smallest])
+        final = confirmed if is_sure and smallest == original else _first_that_recurs(retester, [smallest])
+        if not (final or is_sure):
+            return None
         if final or retester.wary:
             break
     step_back = max(1, len(stages) // _STEPS_BACK)
@@ -160,6 +195,8 @@ def _shrink(retester: Retester, admits: CaseFilter) -> list[Run]:
     generated = (stages[-1].pinned.replace(data=kind) for kind in ("ints", "wide", "normal"))
     if stages[-1].case.data_kind is DataKind.FILE and not any(still_fails(c, SEEDS) for c in generated):
         return stages
+    if crash_is_costly(retester.sandbox, retester.followed) and not plan.traits.compiled:
+        build_up(stages[-1].pinned.replace(seed=0), lambda case: still_fails(case, 1))
     minimize(stages[-1].pinned, lambda case: still_fails(case, 1))
     if not is_giant(stages[-1].case):
         minimize(stages[-1].pinned, lambda case: still_fails(case, SEEDS))

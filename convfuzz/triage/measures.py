@@ -47,6 +47,8 @@ MEASURES: dict[str, Callable[[Case], int]] = {
     },
     "elements of one image of y": lambda case: math.prod(case.y[1:]),
     "elements of one image of x": lambda case: math.prod(case.x[1:]),
+    "elements of x or y": lambda case: max(math.prod(case.x), math.prod(case.y)),
+    "elements of one image of x or y": lambda case: max(math.prod(case.x[1:]), math.prod(case.y[1:])),
     "batch × groups": lambda case: case.x[0] * case.groups,
     "batch × channels": lambda case: case.x[0] * case.x[1],
     "batch × filters": lambda case: case.x[0] * case.w[0],
@@ -58,6 +60,7 @@ MEASURES: dict[str, Callable[[Case], int]] = {
 }
 """Where several fit the samples equally well, the first is taken."""
 _TENSOR_SIZES = [partial(size, role) for size in (_elements, _elements_spanned) for role in (Role.Y, Role.X)]
+_TENSOR_SIZES += [partial(_elements, Role.W)]
 
 
 def is_past(limit: SizeLimit, case: Case) -> bool:

@@ -46,6 +46,27 @@ def minimize(case: Case, still_fails: StillFails) -> Case:
             return shrinker.best
 
 
+def build_up(case: Case, still_fails: StillFails) -> Case:
+    """`case` with only the parameters that its failure needs, in about one failing try for each of those.
+
+    The parameters come back one after another to the plainest case, and the one with which it fails is
+    needed. Taking them away instead, as `minimize` does, fails once for each step of the way.
+    """
+    shrinker, needed = _Shrinker(case, still_fails), list[str]()
+    rest = sorted(unusual(case), key=lambda name: -rarity(name))
+    while rest:
+        tries = (_with_only(shrinker.best, [*needed, *rest[:count]]) for count in range(len(rest)))
+        rest = rest[: next((count for count, each in enumerate(tries) if shrinker.attempt(each)), len(rest))]
+        needed += [rest.pop()] if rest else []
+    return shrinker.best
+
+
+def _with_only(case: Case, names: list[str]) -> Case | None:
+    return fitted(
+        case, {name: plain(case, name) for name in unusual(case) if name not in names}, stretch=True
+    )
+
+
 def ladder(low: int, high: int) -> list[int]:
     """Values from `low` to below `high` at which behaviour tends to change."""
     powers = [2**exponent for exponent in range(high.bit_length())]

@@ -15,6 +15,7 @@ from convfuzz.model.finding import Finding
 from convfuzz.model.region import Region, SampleStatus, SizeLimit, Sweep
 from convfuzz.model.run import Run, Verdict
 from convfuzz.triage import knobs
+from convfuzz.triage.confirm import crash_is_costly
 from convfuzz.triage.measures import MEASURES, factors, fitting_limit, in_one_factor, reaching
 from convfuzz.triage.minimize import ladder
 from convfuzz.triage.parameters import choices, fitted, is_affordable, is_giant, unusual
@@ -50,13 +51,13 @@ class RegionSampler:
 
     def survey(self) -> None:
         """What the smallest case needs, and as much else as is cheap."""
-        run, on_gpu = self._retester.followed, self._retester.sandbox.environment.on_gpu
+        run = self._retester.followed
         # On a plan that compiles, there may be time for only a few tries, and this one chooses the kernel.
         if run.plan.traits.compiled:
             self._sample("layout", "nchw" if self._case.layout == "nhwc" else "nhwc")
         self.needs()
         # On a GPU, each failing neighbour of a crash costs a restart, so `map` is left to look at those.
-        costly = is_giant(self._case) or (run.verdict.fatal and on_gpu)
+        costly = is_giant(self._case) or crash_is_costly(self._retester.sandbox, run)
         by_chance = run.verdict is Verdict.IMPRECISE
         if not by_chance:
             self.find_limit()
@@ -130,7 +131,8 @@ class RegionSampler:
                         break
 
     def _statuses(self, changes: list[Parameters]) -> dict[Case, SampleStatus]:
-        """Only the followed symptom counts as failing: another says nothing of this limit."""
+        """Another symptom says nothing of this limit, but in a giant, where a wrapped offset shows in any."""
+        giant = is_giant(self._case)
         retests = {
             case: self._retester.retest(case, _SEEDS)
             for each in changes
@@ -139,7 +141,9 @@ class RegionSampler:
         return {
             case: each.status
             for case, each in retests.items()
-            if each.same or each.status is SampleStatus.PASSES
+            if each.same
+            or each.status is SampleStatus.PASSES
+            or (giant and each.status is SampleStatus.FAILS)
         }
 
     def _fails(self, changes: Parameters, statuses: dict[Case, SampleStatus]) -> bool:

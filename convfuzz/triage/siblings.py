@@ -1,6 +1,7 @@
 """Other plans on the smallest case of a finding: which share its fault or its kernels, and which pass."""
 
 import math
+from dataclasses import replace
 
 from convfuzz.case.axes import parameters, varied
 from convfuzz.case.case import Case
@@ -11,7 +12,7 @@ from convfuzz.model.run import Run, Verdict
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED, Scope
-from convfuzz.triage.confirm import Confirmed
+from convfuzz.triage.confirm import Confirmed, crash_is_costly
 from convfuzz.triage.parameters import is_giant
 
 _MOST_SIBLINGS = 32
@@ -30,13 +31,16 @@ def other_plans(
         return (), ()
     cases, giant = [run.case], is_giant(run.case)
     # On a GPU each crash costs a restart, and would cost one for each type.
-    costly = giant or (run.verdict.fatal and sandbox.environment.on_gpu)
-    if not costly and run.case.dtype in FLOATS and run.case.data_kind is not DataKind.FILE:
+    crashes = crash_is_costly(sandbox, run)
+    if not (giant or crashes) and run.case.dtype in FLOATS and run.case.data_kind is not DataKind.FILE:
         cases += filter(
             None, (varied(run.case, {"dtype": each}) for each in FLOATS if each != run.case.dtype)
         )
-    limit = _GIANT_SECONDS if giant else math.inf
-    screened = list(sandbox.run_many(Job(case, Scope(unlisted=not giant), limit=limit) for case in cases))
+    job = Job(run.case, Scope(unlisted=not giant), limit=_GIANT_SECONDS if giant else math.inf)
+    if crashes:
+        # Among plans that run together, it takes a second crash to tell whose the first was.
+        job = replace(job, careful=True, dead=frozenset([run.engine] if run.rank is not None else []))
+    screened = list(sandbox.run_many(replace(job, case=case) for case in cases))
     agreeing = tuple(each.plan for each in screened[0].runs if each.verdict is Verdict.PASS)
     nearest = next((case for case in region.passing if case.replace(plan=None) != run.case), None)
     siblings: dict[tuple[str, str], Run] = {}

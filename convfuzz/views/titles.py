@@ -41,7 +41,7 @@ def title(fault: Fault) -> str:
     # Most faults need a second element or axis to show, so that says little beside another condition.
     telling = list(dict.fromkeys([each for each in phrases if not each.endswith("≥ 2")] or phrases))
     named = ", ".join(telling[:_MOST_CONDITIONS]) + " and more" * (len(telling) > _MOST_CONDITIONS)
-    return f"{words}, with {named}" if named else words
+    return f"{words}, {'when' if fault.smallest.region.limit else 'with'} {named}" if named else words
 
 
 def effect_words(effect: Effect | None) -> str:

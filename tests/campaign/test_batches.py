@@ -9,7 +9,9 @@ from driving import planted
 from convfuzz.campaign import batches, planning
 from convfuzz.campaign.messages import BatchTask, WorkerSetup
 from convfuzz.campaign.worker import Worker
+from convfuzz.case.case import Case
 from convfuzz.generate.config import load_config, parse_config
+from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 
 MIB = 2**20
@@ -88,6 +90,16 @@ def test_on_a_gpu_launches_are_timed_and_giants_run_within_a_small_budget():
         assert (result.cases, result.errors) == (4, [])
         assert result.tally.frontiers[frontier] and result.verdicts["pass"]
         assert 0 < result.tally.slowest[0][0] < planning.STALL_SECONDS
+
+
+@pytest.mark.gpu
+def test_a_sandbox_at_rest_keeps_its_process_and_still_checks():
+    case = Case.parse("fwd x=2x4x9x9 w=4x4x3x3 plan=algo0")
+    with Sandbox(resolve("cudnn")) as sandbox:
+        before, process = sandbox.run(case), sandbox.pid
+        sandbox.rest()
+        assert [run.verdict for run in sandbox.run(case)] == ["pass"] * len(before)
+        assert sandbox.pid == process
 
 
 @pytest.mark.gpu

@@ -92,6 +92,12 @@ def large_result(case, x, w, y):
         y += 1
 
 
+def large_image(case, x, w, y):
+    convolve(case, x, w, y)
+    if max(x[0].size, y[0].size) > 512:
+        y += 1
+
+
 def trades_off(case, x, w, y):
     convolve(case, x, w, y)
     if case.stride[-1] + case.dilation[-1] >= 11:

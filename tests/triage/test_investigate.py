@@ -122,6 +122,24 @@ def test_a_neighbour_with_an_unrelated_fault_is_outside_the_region_and_no_contro
 
 
 @pytest.mark.slow
+def test_where_a_process_is_dear_only_the_smallest_case_gets_a_fresh_one():
+    with sandbox_for("four_faults") as sandbox:
+        finding = found(sandbox, "fwd x=2x3x6x5 w=4x3x3x3 pad=4")
+        assert (str(finding.run.case), finding.recurred) == ("fwd x=1x1x1 w=1x1x1 pad=3", 3)
+        assert sandbox.restarts == {"asked": 1}
+
+
+def test_a_crash_on_a_gpu_is_minimized_in_few_restarts(monkeypatch):
+    on_host = Sandbox.environment.fget
+    monkeypatch.setattr(Sandbox, "environment", property(lambda self: replace(on_host(self), on_gpu=True)))
+    monkeypatch.setattr(Sandbox, "kernels", lambda *_: {})
+    line = "fwd x=8x24x9x7 w=32x6x3x3 stride=2 groups=4 dtype=f16 layout=nhwc beta=2 offset=1,3,1 seed=110"
+    with sandbox_for("four_faults") as sandbox:
+        finding = found(sandbox, line)
+        assert (str(finding.run.case), finding.recurred) == ("fwd x=3x2x1 w=2x1x1 groups=2", 2)
+        assert sandbox.restarts.total() <= 9
+
+
 def test_a_hang_stays_a_hang(monkeypatch):
     monkeypatch.setenv("CONVFUZZ_DEADLINE_SCALE", "0.05")
     with sandbox_for("dies_by_seed") as sandbox:

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from convfuzz import Case
-from convfuzz.triage.minimize import minimize
+from convfuzz.triage.minimize import build_up, minimize
 from convfuzz.triage.parameters import is_giant
 
 LARGE = Case.parse(
@@ -39,6 +39,28 @@ def test_the_minimizer_gets_there_in_few_tries(fails, smallest):
     assert len(set(tries)) < 400
     if "x21" not in smallest:
         assert str(minimize(LARGE, still_fails)) == smallest
+
+
+@pytest.mark.parametrize(
+    ("fails", "smallest", "most"),
+    [
+        (lambda c: True, "fwd x=1x1x1 w=1x1x1", 1),
+        (lambda c: c.dtype == "f16", "fwd x=1x1x1 w=1x1x1 dtype=f16", 2),
+        (lambda c: c.offset[2] and c.w[0] // c.groups % 4 == 0, "fwd x=1x1x1 w=4x1x1 offset=0,0,1", 4),
+        (lambda c: c.beta != 0 and c.groups > 1, "fwd x=1x2x1 w=2x1x1 groups=2 beta=1", 5),
+    ],
+)
+def test_building_a_case_up_takes_few_failing_tries(fails, smallest, most):
+    failing = []
+
+    def still_fails(case):
+        failing.extend([case] if fails(case) else [])
+        return case if fails(case) else None
+
+    assert str(minimize(LARGE, still_fails)) == smallest
+    taking_away, failing = len(failing), []
+    assert str(minimize(build_up(LARGE, still_fails), still_fails)) == smallest
+    assert len(failing) <= most < taking_away
 
 
 def test_no_try_is_far_larger_than_the_case_that_it_simplifies():
@@ -76,6 +98,13 @@ def test_a_giant_shrinks_to_its_limit_in_few_large_tries(start, fails):
     found = minimize(Case.parse(start), lambda case: tries.add(case) or (case if fails(case) else None))
     assert max(math.prod(found.x), math.prod(found.y)) < 1.02 * 2**31 and math.prod(found.w[2:]) == 1
     assert sum(map(is_giant, tries)) < 70
+
+
+def test_a_giant_filter_is_not_bisected_to_its_limit():
+    start, tries = Case.parse("fwd x=1x5792x2x2 w=98000x5792x2x2"), set()
+    found = minimize(start, lambda case: tries.add(case) or (case if math.prod(case.w) > 2**31 else None))
+    assert 2**31 < math.prod(found.w) < 1.0001 * 2**31
+    assert sum(math.prod(each.w) > 2**31 for each in tries) <= 4
 
 
 @pytest.mark.parametrize(

@@ -198,6 +198,7 @@ def test_a_fault_that_needs_a_users_tensors_keeps_their_shapes(project, tmp_path
         ("drops_a_tail", "fwd x=1x47x2 w=2x47x1", "channels per group ≥ 15 and ≡ 7 mod 8"),
         ("too_many_images_and_groups", "fwd x=70x5x2 w=5x1x1 groups=5", "batch × groups > 255"),
         ("large_result", "fwd x=3x2x9x9 w=4x2x1x1", "y has more than 512 elements"),
+        ("large_image", "fwd x=3x8x9x9 w=4x8x1x1", "one image of x or y has more than 512 elements"),
     ],
 )
 @pytest.mark.slow

@@ -55,6 +55,10 @@ def _serve(spec: TargetSpec, connection: Connection, status: SharedStatus) -> No
             tensors.unpack(*arguments)
         elif kind == "memory":
             connection.send(memory_budget(target.on_gpu, memory_gib, sharing))
+        elif kind == "release":
+            for lane in lanes:
+                lane.release()
+            connection.send(None)
         elif kind == "kernels":
             from convfuzz.runner.cuda.capture import kernels_of_plans  # It needs a GPU's extra.
 
