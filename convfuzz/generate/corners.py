@@ -1,6 +1,7 @@
 """Takes an ordinary shape into a corner: an extreme size, odd padding, or an axis of size 1."""
 
 from functools import cache
+from itertools import combinations
 
 from convfuzz.generate.budget import Axis, Draft, axes_of, reach, shortest
 from convfuzz.generate.chooser import Chooser, Weights
@@ -24,6 +25,10 @@ _NEAR_ALIGNED = (*_NEAR, 0, 8, 8, -8)
 _SQUARE_LIMIT = 2**7 + 2
 # Kernels work in vectors and tiles of these sizes, and have other code for what is left over.
 _TILES = (4, 8, 8, 16, 32)
+# On one axis these add up in memory, where other parameters multiply. Each makes room for those before it.
+_LENGTHS = ("pad", "size", "dilation", "stride")
+# Two of these powers have a product from 2**30 to 2**34.
+_WRAPPING_POWERS = (15, 16, 16, 17, 17)
 
 
 @cache
@@ -47,10 +52,17 @@ def near_power(choose: Chooser, kind: str, most_power: int, taper: float) -> int
     return (1 << power) + choose.pick(_NEAR_ALIGNED if aligned and power > 3 else _NEAR)
 
 
-def push(choose: Chooser, mix: Mix, draft: Draft, most_power: int) -> list[str]:
-    """Sets one kind of parameter near a power of two. Returns what the budget must spare, that first."""
+def _most_power(mix: Mix, taken: int = 1) -> int:
+    return (mix.max_elements // taken).bit_length() - 2
+
+
+def push(choose: Chooser, mix: Mix, draft: Draft, taken: int = 1) -> list[str]:
+    """Sets one kind of parameter near a power of two. Returns what the budget must spare, that first.
+
+    `taken` is the product of the values that are pushed already.
+    """
     kind = choose.weighted(mix.push)
-    value = near_power(choose, kind, most_power, mix.taper)
+    value = near_power(choose, kind, _most_power(mix, taken), mix.taper)
     if kind not in Axis._fields:
         draft[kind] = value
         return [kind]
@@ -61,6 +73,19 @@ def push(choose: Chooser, mix: Mix, draft: Draft, most_power: int) -> list[str]:
     for axis in axes:
         name = getattr(axis, kind)
         draft[name] = value
+        pinned += [name, *_give_effect(choose, draft, axis, kind)]
+    return pinned
+
+
+def push_product(choose: Chooser, mix: Mix, draft: Draft) -> list[str]:
+    """Sets two lengths of one axis so that their product is near or past 32 bits, if the mix allows it."""
+    kinds = [kind for kind in _LENGTHS if kind in mix.push.choices]
+    if len(kinds) < 2 or _most_power(mix) < MOST_POWER:
+        return []
+    axis, pinned = choose.pick(axes_of(draft)[::-1]), []
+    for kind in choose.pick(list(combinations(kinds, 2))):
+        name = getattr(axis, kind)
+        draft[name] = (1 << choose.pick(_WRAPPING_POWERS)) + choose.pick(_NEAR)
         pinned += [name, *_give_effect(choose, draft, axis, kind)]
     return pinned
 

@@ -15,6 +15,8 @@ from convfuzz.generate.settings import draw_settings
 SCALES = Weights.of({1 / 16: 20.0, 1 / 4: 32.0, 1.0: 40.0, 8.0: 7.0, 64.0: 1.0})
 # A real layer is several times the usual case.
 _NETWORK_SCALE = 4
+# Of the cases with two extremes. Otherwise the two must fit in one tensor, so their product stays small.
+_PRODUCT_SHARE = 0.12
 # Each case spares something else from the budget, or all would shrink towards one shape.
 _SPARED = ((), ("channels", "filters"), ("size",), ("batch",), ("channels",), ("filters", "groups"))
 PREFERRED_SIZES = tuple({**PREFERRED, **{kind: 8 * PREFERRED[kind] for kind in kinds}} for kinds in _SPARED)
@@ -32,17 +34,25 @@ def draw_case(choose: Chooser, mix: Mix) -> Case:
         corners.flatten(choose, draft)
 
     pinned = corners.near_tiles(choose, mix.near_tile, draft)
-    extreme = 1
-    for _ in range(choose.weighted(mix.extremes)):
-        room = (mix.max_elements // extreme).bit_length() - 2
-        names = corners.push(choose, mix, draft, room)
-        pinned += names
-        extreme *= draft[names[0]]
+    pushed, extreme = _push(choose, mix, draft)
     if choose.chance(mix.asymmetric):
         corners.skew(choose, draft)
 
     scale = choose.weighted(SCALES) * (_NETWORK_SCALE if family == "network" else 1)
-    return finish(draft, mix, budget_for(mix, scale, extreme), pinned, choose.pick(PREFERRED_SIZES))
+    return finish(draft, mix, budget_for(mix, scale, extreme), pinned + pushed, choose.pick(PREFERRED_SIZES))
+
+
+def _push(choose: Chooser, mix: Mix, draft: Draft) -> tuple[list[str], int]:
+    """Pushes some parameters to extremes. Returns what the budget must spare, and the room that they take."""
+    pushes, pinned, extreme = choose.weighted(mix.extremes), [], 1
+    is_product = pushes == 2 and choose.chance(_PRODUCT_SHARE)
+    if is_product and (names := corners.push_product(choose, mix, draft)):
+        return names, draft[names[0]]
+    for _ in range(pushes):
+        names = corners.push(choose, mix, draft, extreme)
+        pinned += names
+        extreme *= draft[names[0]]
+    return pinned, extreme
 
 
 def budget_for(mix: Mix, scale: float, extreme: int) -> Budget:

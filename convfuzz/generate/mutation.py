@@ -44,11 +44,12 @@ class Mutator:
         self._boosted = replace(mix, **boosts)
         self._moves = Weights.of(
             {
-                self._push: 3.0 * any(mix.extremes.choices),
+                self._push: 4.5 * any(mix.extremes.choices),
                 self._nudge: 4.0,
                 self._change_settings: 2.5,
                 self._reshape: 1.0,
-                self._corner: 1.0,
+                self._resize: 1.0,
+                self._corner: 1.5,
             }
         )
 
@@ -66,8 +67,7 @@ class Mutator:
         return finish(draft, self.mix, budget, pinned, self.choose.pick(PREFERRED_SIZES))
 
     def _push(self, draft: Draft) -> list[str]:
-        room = self.mix.max_elements.bit_length() - 2
-        return corners.push(self.choose, self.mix, draft, room)
+        return corners.push(self.choose, self.mix, draft)
 
     def _nudge(self, draft: Draft) -> list[str]:
         choose, kind = self.choose, self.choose.pick(PUSHABLE)
@@ -92,10 +92,22 @@ class Mutator:
 
     def _reshape(self, draft: Draft) -> list[str]:
         """Keeps the channels, which decide most about an engine, and draws the spatial axes anew."""
-        other = dict(draft)
-        SHAPERS[self.choose.weighted(self.mix.family)](self.choose, self.mix, other)
+        other = self._ordinary(draft)
         draft.update({name: other[name] for axis in axes_of(draft) for name in axis})
         return []
+
+    def _resize(self, draft: Draft) -> list[str]:
+        """Keeps the windows, and draws other counts anew, lest one extreme crowd out all else for good."""
+        other = self._ordinary(draft)
+        channels = ("channels", "filters", "groups") if self.choose.chance(0.5) else ()
+        draft.update({name: other[name] for name in ("batch", *channels)})
+        draft.update({axis.size: other[axis.size] for axis in axes_of(draft)})
+        return []
+
+    def _ordinary(self, draft: Draft) -> Draft:
+        other = dict(draft)
+        SHAPERS[self.choose.weighted(self.mix.family)](self.choose, self.mix, other)
+        return other
 
     def _corner(self, draft: Draft) -> list[str]:
         moves = (

@@ -73,6 +73,8 @@ class EngineCases:
     _KEPT = 32
     # Weights move slowly, and making them takes a pass over all engines.
     _PICKS_PER_WEIGHING = 32
+    # A weight falls with this power of the time. With 1, a hundred common engines outweigh the few rare ones.
+    _STEEPNESS = 3
 
     def __init__(self) -> None:
         self._cases: dict[Engine, deque[Case]] = {}
@@ -94,7 +96,8 @@ class EngineCases:
         if not self._cases:
             return None
         if self._picks % self._PICKS_PER_WEIGHING == 0:
-            self._weights = Weights.of({engine: 1 / self._spent[engine] for engine in sorted(self._cases)})
+            weights = {engine: self._spent[engine] ** -self._STEEPNESS for engine in sorted(self._cases)}
+            self._weights = Weights.of(weights)
         self._picks += 1
         engine = choose.weighted(self._weights)
         # A try counts even if it misses, or an engine that can't be reached again would take them all.

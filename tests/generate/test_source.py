@@ -76,6 +76,15 @@ def test_each_parameter_is_pushed_to_every_power_of_two(kind):
     assert [power for power in range(2, 18) if not values & set(range(2**power - 2, 2**power + 3))] == []
 
 
+def test_two_lengths_of_one_axis_are_pushed_until_their_product_passes_32_bits():
+    def wrapping(text):
+        drawn = sample(f"[random]\nextremes = 2\npush = ['stride', 'dilation']\n{text}", 300)
+        return sum(any(s * d >= 2**32 for s, d in zip(c.stride, c.dilation, strict=True)) for c in drawn)
+
+    assert wrapping("") > 10
+    assert wrapping("max_elements = 1e5") == 0
+
+
 def test_on_a_gpu_the_slowest_extremes_are_rare_but_not_ruled_out():
     mix = Source(load_config(None), 1, True).mix
     rolls = [iter([roll, 0, 0]) for roll in range(RESOLUTION)]

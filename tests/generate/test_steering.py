@@ -90,6 +90,21 @@ def test_an_engine_that_is_never_seen_again_does_not_take_over():
     assert sum(case.layout == "chwn" for case in late) < 0.25 * len(late)
 
 
+def test_many_common_engines_do_not_outweigh_a_rare_one():
+    def target(case):
+        common = [Run(case, Plan(f"common{number}"), Verdict.PASS, rank=number) for number in range(30)]
+        return common + two_engines(case)
+
+    assert special_share(drive(Steering(source_of(), [RareEngines()]), target, 800)) > 0.16
+
+
+def test_some_neighbours_keep_the_windows_and_shed_an_extreme_count():
+    mutator = Mutator(Chooser(random.Random(1).randrange), source_of().mix)
+    parent = Case.parse("dgrad x=1x16385x2x2 w=1x16385x2x2 stride=2")
+    kept = [each for _ in range(400) if (each := mutator.neighbour(parent)).w[2:] == each.stride == (2, 2)]
+    assert sum(each.x[1] < 1000 and min(each.x[2:]) > 2 for each in kept) > 8
+
+
 def test_steering_finds_the_last_value_that_an_engine_supports():
     def target(case):
         return [Run(case, Plan("limited"), Verdict.PASS, rank=0)] if max(case.pad_before) <= 357 else []
