@@ -130,7 +130,7 @@ class JobPlanner:
         scope = self._scope(case, draws)
         if not self._setup.offered:
             scope = replace(scope, also=self._further_engines(i, case, engine))
-        return Job(case, scope, batch.avoid, limit=limit, pace=self._pace(case, draws))
+        return Job(case, scope, batch.avoid, limit=limit, pace=self._pace(case, draws, engine))
 
     def observe(self, job: Job, result: JobResult | None, known: bool = False) -> None:
         """Hears of each job that it made, with None if that was dropped. `known`: it met a known fault."""
@@ -217,7 +217,7 @@ class JobPlanner:
         lead = 1 - self._weights.get(Frontier.ORDINARY, 1.0) / self._weights.get(Frontier.EXTREMES, 1.0)
         return self._steering.propose(i, extreme=draws.extremes < lead)
 
-    def _pace(self, case: Case, draws: _Draws) -> Pace | None:
+    def _pace(self, case: Case, draws: _Draws, aim: str | None) -> Pace | None:
         """A plan predicted at n times `slow_seconds` runs on one case in n, so it costs no more on average.
 
         One draw serves all of a case's plans, since slow launches side by side cost little more than one.
@@ -228,7 +228,7 @@ class JobPlanner:
         predicted = self._costs.slower_than(case, allowance)
         if not self._sandbox.spec.kind.restarts_quickly:
             predicted |= dict.fromkeys(self._crashing(case), _CRASH_SECONDS)
-        return Pace(allowance, predicted)
+        return Pace(allowance, predicted, aim=aim)
 
     def _giant(self, i: int) -> Giant | None:
         if not self._giant_is_due:

@@ -29,6 +29,8 @@ class Pace(NamedTuple):
     """The seconds of each engine that is predicted to take longer."""
     miniature: Case | None = None
     """For a giant: a small case like it, on which each plan is timed first."""
+    aim: str | None = None
+    """The engine that the case is meant for."""
 
 
 @dataclass(frozen=True)

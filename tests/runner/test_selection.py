@@ -82,6 +82,14 @@ def test_plans_predicted_past_the_allowance_are_skipped_and_counted_and_the_othe
     assert cost.launches == [("first", 0.03), ("quick", 0.001)]
 
 
+def test_the_engine_that_a_case_is_meant_for_may_take_longer_but_not_any_time():
+    def ran(seconds):
+        predicted = {"aimed": seconds, "other": seconds}
+        return outcome({"first": 0.0, **predicted}, Job(CASE, pace=Pace(0.01, predicted, aim="aimed")))[0]
+
+    assert (ran(0.1), ran(0.2)) == (["first", "aimed"], ["first"])
+
+
 def test_each_try_at_compiling_is_timed_whether_or_not_it_is_refused():
     ran, cost, _ = outcome({"plain": 0.0, "jit1/a": None, "jit2/a": 0.0}, Job(CASE))
     assert ran == ["plain", "jit2/a"]

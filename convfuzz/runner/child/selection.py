@@ -10,6 +10,8 @@ from convfuzz.targets.base import Runnable
 
 # Most users get the library's first choice, so it may take this many allowances.
 _FIRST_CHOICE_ALLOWANCES = 4
+# An engine that is both rare and slow would otherwise miss most of the cases that are made for it.
+_AIMED_ALLOWANCES = 16
 # A case whose plans are all slow runs the quickest, if that takes no more than this many.
 _LAST_RESORT_ALLOWANCES = 100
 # A plan that takes longer would come near its deadline, and show nothing but a hang.
@@ -54,6 +56,8 @@ class PlanSelection:
 
     def _affordable(self, runnable: Runnable, seconds: float) -> bool:
         allowances = _FIRST_CHOICE_ALLOWANCES if runnable.rank == 0 else 1
+        if runnable.plan.engine == self._pace.aim:
+            allowances = _AIMED_ALLOWANCES
         return seconds <= min(allowances * self._pace.allowance, _MOST_SECONDS)
 
     def _for_any(self, runnables: list[Runnable]) -> Iterator[tuple[Runnable, float]]:
