@@ -202,7 +202,8 @@ class BatchRunner:
             self._unexplained[bucket] += finding is None
             needed = finding is None and self._unexplained[bucket] <= _HISTORIES
             totals.failing.append(FailingRun(run, finding.id if finding else None, history if needed else ()))
-        fatal = [run for run in failing if run.verdict.fatal]
+        # A death while plans are listed is no plan's, so backing off can't avoid it.
+        fatal = [run for run in failing if run.verdict.fatal and run.plan]
         reloading = _RELOADING_SECONDS if fatal and self._sandbox.environment.on_gpu else 0.0
         totals.losses += [
             (avoid_key(case, run.plan, run.rank), result.seconds / len(fatal) + reloading) for run in fatal

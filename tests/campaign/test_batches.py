@@ -11,6 +11,9 @@ from convfuzz.campaign.messages import BatchTask, WorkerSetup
 from convfuzz.campaign.worker import Worker
 from convfuzz.case.case import Case
 from convfuzz.generate.config import load_config, parse_config
+from convfuzz.model.plan import Plan
+from convfuzz.model.run import Run, Verdict
+from convfuzz.runner.messages import JobCost, JobResult
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 
@@ -33,6 +36,17 @@ def test_an_error_that_a_pass_follows_costs_no_restart():
     with worker_for("refuses_odd_seeds") as worker:
         result = worker.do(BatchTask(range(2), lines))
     assert (dict(result.verdicts), result.tally.restarts) == ({"error": 1, "pass": 1}, {})
+
+
+def test_a_death_without_a_plan_is_a_failure_but_backs_nothing_off(monkeypatch):
+    def dying(_, jobs, *rest):
+        for job in jobs:
+            runs = [Run(job.case, Plan(name), Verdict.CRASH, rank=0) for name in ("", "engine")]
+            yield JobResult(job.case, runs, 1.0, JobCost())
+
+    monkeypatch.setattr(Sandbox, "run_many", dying)
+    (report,) = batches_of_one("leaks", [0])
+    assert (len(report.failing), report.losses) == (2, [("fwd engine", 1.0)])
 
 
 def test_a_sandbox_that_leaks_is_replaced_and_loses_no_case(monkeypatch):
