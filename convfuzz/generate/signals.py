@@ -68,15 +68,14 @@ class Signal(ABC):
 
 
 class EngineCases:
-    """The latest cases that each engine ran, to be picked by how little time the engine has had."""
+    """The latest cases that each engine ran. An engine's chance falls with its time to the `steepness`."""
 
     _KEPT = 32
     # Weights move slowly, and making them takes a pass over all engines.
     _PICKS_PER_WEIGHING = 32
-    # A weight falls with this power of the time. With 1, a hundred common engines outweigh the few rare ones.
-    _STEEPNESS = 3
 
-    def __init__(self) -> None:
+    def __init__(self, steepness: int = 1) -> None:
+        self._steepness = steepness
         self._cases: dict[Engine, deque[Case]] = {}
         self._spent: dict[Engine, float] = {}
         self._weights: Weights[Engine] = Weights.of({})
@@ -96,7 +95,7 @@ class EngineCases:
         if not self._cases:
             return None
         if self._picks % self._PICKS_PER_WEIGHING == 0:
-            weights = {engine: self._spent[engine] ** -self._STEEPNESS for engine in sorted(self._cases)}
+            weights = {engine: self._spent[engine] ** -self._steepness for engine in sorted(self._cases)}
             self._weights = Weights.of(weights)
         self._picks += 1
         engine = choose.weighted(self._weights)
@@ -109,10 +108,12 @@ class RareEngines(Signal):
     """Walks about inside the support of the engines that fresh cases seldom reach."""
 
     share = 0.45
+    # With 1, a hundred common engines would outweigh the few rare ones.
+    _STEEPNESS = 3
 
     def __init__(self) -> None:
         super().__init__()
-        self._engine_cases = EngineCases()
+        self._engine_cases = EngineCases(self._STEEPNESS)
 
     def observe(self, result: CaseResult) -> None:
         names = {run.engine for run in result.runs}
