@@ -143,6 +143,22 @@ def test_stray_writes_are_seen(lane, place, verdict, words):
     assert judge(clean)[0] == "unwritten"
 
 
+def test_the_memory_of_a_kernels_local_arrays_is_given_back(lane):
+    import cupy
+
+    from convfuzz.runner.cuda.gpu import MOST_STACK_BYTES, runtime
+
+    code = 'extern "C" __global__ void deep(int at) { volatile char a[12288]; a[at] = 1; a[0] = a[at + 1]; }'
+    deep, stacks = cupy.RawKernel(code, "deep"), []
+
+    def launch(_):
+        deep((1,), (1,), (np.int32(5),))
+        stacks.append(runtime.deviceGetLimit(runtime.cudaLimitStackSize))
+
+    observe(lane, Case.parse("fwd x=1x2x5 w=2x2x2"), launch)
+    assert stacks[0] > MOST_STACK_BYTES >= runtime.deviceGetLimit(runtime.cudaLimitStackSize)
+
+
 POLLS_A_FAULT = """
 import time, cupy
 from convfuzz.targets.base import Fatal

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 
@@ -7,8 +8,10 @@ from driving import sandbox_for
 
 from convfuzz import Case
 from convfuzz.errors import UserError
-from convfuzz.runner.messages import Job
+from convfuzz.runner.child import serve
+from convfuzz.runner.messages import Ending, Job
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.runner.status import SharedStatus
 from convfuzz.targets.registry import resolve
 
 CASE = Case.parse("fwd x=1x2x5 w=2x2x2")
@@ -65,3 +68,14 @@ def test_a_function_that_does_not_load_is_named(tmp_path, source, words):
     with Sandbox(resolve(f"{tmp_path}/mine.py:conv")) as sandbox, pytest.raises(UserError) as caught:
         sandbox.run(CASE)
     assert words in str(caught.value)
+
+
+def test_a_start_without_memory_is_named_without_a_traceback(monkeypatch):
+    def full(*_):
+        raise MemoryError("the GPU is full")
+
+    monkeypatch.setattr(serve, "make_lanes", full)
+    parent, child = multiprocessing.Pipe()
+    parent.send((None, 1, {}))
+    serve.serve(resolve("example"), child, SharedStatus())
+    assert parent.recv() == ("The target can't start: the GPU is full.", Ending.BAD_INPUT)

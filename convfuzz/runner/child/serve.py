@@ -37,7 +37,10 @@ def _serve(spec: TargetSpec, connection: Connection, status: SharedStatus) -> No
     memory_gib, sharing, behaviours = connection.recv()
     with float_environment_restored():  # Loading a library built with -ffast-math can set flush-to-zero.
         target = spec.kind.load(spec)
-    lanes = make_lanes(target.on_gpu, status, memory_gib, sharing)
+    try:
+        lanes = make_lanes(target.on_gpu, status, memory_gib, sharing)
+    except MemoryError as error:
+        raise UserError(f"The target can't start: {error}.") from None
     runner = JobRunner(target, lanes, status, behaviours, connection.send)
     connection.send(describe(spec, target))
     status.enter(Phase.IDLE)

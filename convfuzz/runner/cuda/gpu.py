@@ -23,6 +23,8 @@ _CONTEXT_BYTES = 2**30
 # A worker has a second sandbox while it minimizes, so a shared GPU keeps more in reserve.
 _USABLE_ALONE, _USABLE_SHARED = 0.9, 0.7
 _SMALLEST_BUDGET = 2**28
+# A stack is reserved for each thread that the GPU can hold, so on a large one 8 KiB come to 2 GB.
+_USUAL_STACK_BYTES, MOST_STACK_BYTES = 2**10, 2**13
 
 
 def identify() -> tuple[str, str, dict[str, str]]:
@@ -46,6 +48,12 @@ def default_budget(sharing: int) -> int:
 
 def is_nearly_full() -> bool:
     return bool(runtime.memGetInfo()[0] < _SMALLEST_BUDGET)
+
+
+def shrink_stacks() -> None:
+    """Gives back the memory of a kernel with large local arrays, which CUDA would keep from other workers."""
+    if runtime.deviceGetLimit(runtime.cudaLimitStackSize) > MOST_STACK_BYTES:
+        runtime.deviceSetLimit(runtime.cudaLimitStackSize, _USUAL_STACK_BYTES)
 
 
 def is_over(event: Any) -> bool:

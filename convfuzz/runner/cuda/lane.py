@@ -124,6 +124,7 @@ class DeviceLane(Lane):
     def collect(self) -> list[LaunchResult]:
         with gpu.watched():
             self._finished.synchronize()
+            gpu.shrink_stacks()
         assert self._pinned is not None
         case, count = self._case, len(self._refusals)
         tallies_at = _CHANGED.size + len(self._guards) * structs.DAMAGE.size
@@ -321,5 +322,6 @@ class DeviceLane(Lane):
 
 def lanes(status: SharedStatus, budget: int) -> list[Lane]:
     arenas: list[gpu.Arena] = []
-    streams = [cupy.cuda.Stream() for _ in range(LANES)]
-    return [DeviceLane(status, stream, streams, arenas, budget) for stream in streams]
+    with gpu.watched():
+        streams = [cupy.cuda.Stream() for _ in range(LANES)]
+        return [DeviceLane(status, stream, streams, arenas, budget) for stream in streams]

@@ -24,6 +24,8 @@ _OUT_OF_MEMORY = (
     Status.INTERNAL_ERROR_HOST_ALLOCATION_FAILED,
     Status.INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED,
 )
+# Where a call into CUDA runs out of memory, cuDNN has a general status, and only its words give CUDA's code.
+_CUDA_OUT_OF_MEMORY = ("err 2 ", "out of memory")
 
 _P, _I = c_void_p, c_int
 _PASSES = ("Forward", "BackwardData", "BackwardFilter")
@@ -118,16 +120,19 @@ class Library:
 
     def accept(self, status: int) -> None:
         """Raises Unsupported or MemoryError for a call that has said no, as it may."""
-        if status in _OUT_OF_MEMORY:
-            raise MemoryError(self.words(status))
         if status:
-            raise Unsupported(self.words(status))
+            reason = self.words(status)
+            raise MemoryError(reason) if is_out_of_memory(status, reason) else Unsupported(reason)
 
     def insist(self, status: int, offered: bool, reason: str) -> None:
         """Raises for a failed launch. A plan that wasn't offered may turn a case down, but not fail."""
-        if status in _OUT_OF_MEMORY:
+        if is_out_of_memory(status, reason):
             raise MemoryError(reason)
         raise Refused(reason) if offered or status >= Status.INTERNAL_ERROR else Unsupported(reason)
+
+
+def is_out_of_memory(status: int, reason: str) -> bool:
+    return status in _OUT_OF_MEMORY or any(words in reason for words in _CUDA_OUT_OF_MEMORY)
 
 
 @cache
