@@ -13,6 +13,7 @@ from convfuzz.model.plan import plan_of
 from convfuzz.model.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
+from convfuzz.triage.parameters import is_giant
 from convfuzz.triage.region import condition_sentence
 
 # Each neighbour that crashes costs a restart.
@@ -79,10 +80,15 @@ def _known(finding: Finding) -> Iterator[Case]:
 
 
 def _neighbours(case: Case) -> Iterator[Case]:
-    """A minimized case stops failing when a size shrinks, so smaller ones come first."""
-    values = parameters(case)
+    """A minimized case stops failing when a size shrinks, so smaller ones come first.
+
+    A giant may lie far past its limit, and each try takes seconds, so its sizes are halved.
+    """
+    values, giant = parameters(case), is_giant(case)
     sizes = {name: value for name, value in values.items() if type(value) is int and name != "rank"}
-    changes: list[Parameters] = [{name: value - 1} for name, value in sizes.items() if value > 0]
+    changes: list[Parameters] = [
+        {name: value // 2 if giant else value - 1} for name, value in sizes.items() if value > 0
+    ]
     changes += [{name: 0 if name.startswith("pad") else 1} for name, value in sizes.items() if value > 2]
     plainest: Parameters = {
         "alpha": 1.0,
