@@ -129,7 +129,8 @@ def test_an_overrun_of_the_scratchpad_is_seen_to_the_byte(sandbox):
 def test_the_wrong_filter_gradient_is_seen(sandbox):
     needs("avx512bw")
     found = runs(sandbox, WRONG)
-    assert found["jit:avx512_core"].verdict in (Verdict.WRONG, Verdict.CRASH)
+    # It writes astray, so what shows depends on where the buffers lie.
+    assert found["jit:avx512_core"].verdict in (Verdict.WRONG, Verdict.OUT_OF_BOUNDS, Verdict.CRASH)
     assert found["ref:any"].verdict is Verdict.PASS
 
 
