@@ -140,6 +140,7 @@ def test_a_crash_on_a_gpu_is_minimized_in_few_restarts(monkeypatch):
         assert sandbox.restarts.total() <= 9
 
 
+@pytest.mark.slow
 def test_a_hang_stays_a_hang(monkeypatch):
     monkeypatch.setenv("CONVFUZZ_DEADLINE_SCALE", "0.05")
     with sandbox_for("dies_by_seed") as sandbox:
