@@ -31,6 +31,12 @@ def on_cudnn(line, **fields):
     return claimed(line, target="cudnn", on_gpu=True, **fields)
 
 
+@pytest.mark.parametrize("file", ["repro.cpp", "repro.py"])
+def test_cudas_code_for_no_memory_is_not_taken_for_the_start_of_a_longer_code(tmp_path, file):
+    written(tmp_path, resolve("cudnn"), on_cudnn(f"{LINE} plan=engine2/default"))
+    assert '"err 2 "' in (tmp_path / file).read_text()
+
+
 @pytest.mark.slow
 def test_every_branch_compiles_and_pythons_constants_are_the_headers(tmp_path):
     headers = cudnn_headers()

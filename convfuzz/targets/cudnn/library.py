@@ -25,7 +25,7 @@ _OUT_OF_MEMORY = (
     Status.INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED,
 )
 # Where a call into CUDA runs out of memory, cuDNN has a general status, and only its words give CUDA's code.
-_CUDA_OUT_OF_MEMORY = ("err 2 ", "out of memory")
+CUDA_OUT_OF_MEMORY = ("err 2 ", "out of memory")
 
 _P, _I = c_void_p, c_int
 _PASSES = ("Forward", "BackwardData", "BackwardFilter")
@@ -132,7 +132,7 @@ class Library:
 
 
 def is_out_of_memory(status: int, reason: str) -> bool:
-    return status in _OUT_OF_MEMORY or any(words in reason for words in _CUDA_OUT_OF_MEMORY)
+    return status in _OUT_OF_MEMORY or any(words in reason for words in CUDA_OUT_OF_MEMORY)
 
 
 @cache

@@ -16,6 +16,7 @@ from convfuzz.targets.cudnn.fusion import Fusion, fusion, named_set, pointwise_t
 from convfuzz.targets.cudnn.geometry import geometry, in_vectors
 from convfuzz.targets.cudnn.knobs import named_variant, parse_name
 from convfuzz.targets.cudnn.legacy import MATH_NAMES
+from convfuzz.targets.cudnn.library import CUDA_OUT_OF_MEMORY
 from convfuzz.targets.cudnn.reproducer.errata import errata
 from convfuzz.targets.cudnn.reproducer.log import excerpt
 from convfuzz.targets.cudnn.variants import Variant, vectorized
@@ -112,6 +113,7 @@ class CudnnReproducer(Reproducer):
             "alpha_in_add": any(_form(case).alpha_in_add for case in cases),
             "zeros": any(_form(case).adds_zeros(case) for case in cases),
             "reordered": any(named_variant(case.plan) is Variant.REORDERED for case in cases),
+            "no_memory": ["ALLOC", *CUDA_OUT_OF_MEMORY],
             "passes": _PASSES,
             "Attr": constants.Attr.__members__,
             "Kind": constants.Descriptor.__members__,
