@@ -160,7 +160,7 @@ def condition_sentence(finding: Finding, listed: Iterable[Case] = ()) -> str:
             return "It isn't known yet which cases fail."
         if needs(finding):
             return f"The smallest case fails only when {_listed(needs(finding).split('; '))}; others differ."
-        return "Fails on the plainest case that the plan takes."
+        return "No plainer case was seen to pass."
     return f"Fails when {_listed(phrases)}."
 
 

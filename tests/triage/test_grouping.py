@@ -119,6 +119,13 @@ def test_a_missing_refusal_explains_no_failure_inside_the_support(faults):
     assert Matcher([finding]).explaining(inside) is None
 
 
+def test_a_case_whose_plainer_neighbours_gave_no_answer_is_not_called_the_plainest(faults):
+    findings = catalog.pick(faults, "8419d8b5977b", "").findings
+    (finding,) = (each for each in findings if each.id == "8a3299f15fb6")
+    assert finding.run.case.pad_before == (0, 121)
+    assert condition_sentence(finding) == "No plainer case was seen to pass."
+
+
 def test_a_condition_is_said_of_any_axis_if_a_listed_case_has_it_on_another(faults):
     finding = catalog.pick(faults, "7c41cc254456", "").smallest
     turned = finding.run.case.replace(pad_before=(20, 0), pad_after=(20, 0))
