@@ -1,7 +1,7 @@
 """One worker: a warm sandbox for batches, and a second one that triage may restart at will."""
 
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from convfuzz.campaign.batches import BatchRunner
 from convfuzz.campaign.messages import (
@@ -107,19 +107,22 @@ class Worker:
         run, sandbox = task.failure.run, self._triage_sandbox(self._setup.spec)
         baseline = self._triage_sandbox(self._setup.baseline) if self._setup.baseline else None
         outcome: Finding | Dismissed = Dismissed("the baseline doesn't pass it either")
-        warm, spoiled = False, True
+        to_clear: list[Sandbox] = [each for each in (sandbox, baseline) if each]
+        clear: Callable[[Sandbox], None] = Sandbox.restart
         try:
             spared = spared_by(baseline, run) if baseline else None
             if is_wanted := bool(spared) or not task.if_regressed:
                 known = list(self._findings.values())
                 outcome = investigate(sandbox, task.failure, known, task.seconds, spared or bool)
-            # Explaining a small case takes less time than a restart, and leaves little memory behind.
             is_known = isinstance(outcome, Finding) and outcome.id in self._findings
-            warm = (is_known or not is_wanted) and not is_giant(run.case)
-            spoiled = isinstance(outcome, Dismissed) or bool(outcome.history)
+            if (is_known or not is_wanted) and not is_giant(run.case):
+                # Explaining a small case takes less time than a restart, and leaves little memory behind.
+                to_clear = []
+            elif isinstance(outcome, Finding) and not outcome.history:
+                clear = Sandbox.rest
         finally:
-            for each in () if warm else filter(None, (sandbox, baseline)):
-                (each.restart if spoiled else each.rest)()
+            for each in to_clear:
+                clear(each)
         if isinstance(outcome, Dismissed) and outcome.untried:
             return TaskError(f"{run.pinned} stays pending: {outcome.reason}.")
         if isinstance(outcome, Dismissed):

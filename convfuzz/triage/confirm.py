@@ -35,6 +35,8 @@ class Confirmed(NamedTuple):
     recurred: int
     attempts: int
     history: tuple[Case, ...] = ()
+    presumed: bool = False
+    """Whether no fresh process has shown it yet."""
 
     @property
     def flaky(self) -> bool:
@@ -78,13 +80,13 @@ def presume(sandbox: Sandbox, run: Run) -> Confirmed | None:
     It must fail at each try in the process at hand. A crash gets no try, since that would end the process.
     """
     if run.verdict.fatal:
-        return Confirmed(run, 0, 0) if run.plan and run.verdict is Verdict.CRASH else None
+        return Confirmed(run, 0, 0, presumed=True) if run.plan and run.verdict is Verdict.CRASH else None
     tries, seen = 1 if is_giant(run.case) else _RELIABLE_TRIES, list[Run]()
     while len(seen) < tries:
         if (again := _failing(sandbox.run(run.pinned, OFFERED), run)) is None or again.verdict.fatal:
             return None
         seen.append(again)
-    presumed = Confirmed(_commonest(seen), tries, tries)
+    presumed = Confirmed(_commonest(seen), tries, tries, presumed=True)
     return _wrong_on_integers(sandbox, presumed) or presumed
 
 

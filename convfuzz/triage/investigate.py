@@ -38,6 +38,7 @@ __all__ = ["Dismissed", "investigate"]
 _STEPS_BACK = 3
 # The shares of an investigation's seconds for each step after minimizing.
 _REGION_SHARE, _PICKED_SHARE, _LINKS_SHARE = 1 / 2, 1 / 10, 1 / 5
+_NOT_SHOWN = Dismissed("its smallest case didn't recur in a fresh process")
 
 
 def investigate(
@@ -80,23 +81,21 @@ def _new_finding(
 ) -> Finding | Dismissed:
     """Confirms and minimizes `start`, which is the failure's run or stands for it."""
 
-    def minimized(confirmed: Confirmed, is_sure: bool) -> Finding | Dismissed | None:
+    def minimized(confirmed: Confirmed) -> Finding | Dismissed:
         kind, promise = promises_of(sandbox.environment.target).standing(confirmed.run)
         if kind is Kind.WITHDRAWN:
             return Dismissed(f"the library doesn't promise otherwise: {str(promise).rstrip('.')}")
         allowed = bool if confirmed.flaky else admits
-        return _minimized(sandbox, confirmed, is_sure, failure, known, seconds, allowed)
+        return _minimized(sandbox, confirmed, failure, known, seconds, allowed)
 
     # The smallest case must recur in a fresh process. Where one is dear, the original is spared another.
     presumed = None if sandbox.spec.kind.restarts_quickly else presume(sandbox, start)
-    if presumed and (outcome := minimized(presumed, is_sure=False)):
+    if presumed and (outcome := minimized(presumed)) is not _NOT_SHOWN:
         return outcome
     confirmed = confirm(sandbox, start, failure.history)
     if isinstance(confirmed, Dismissed) and start is not failure.run:
         confirmed = confirm(sandbox, failure.run, failure.history)
-    outcome = confirmed if isinstance(confirmed, Dismissed) else minimized(confirmed, is_sure=True)
-    assert outcome is not None
-    return outcome
+    return confirmed if isinstance(confirmed, Dismissed) else minimized(confirmed)
 
 
 def _having_met(sandbox: Sandbox, finding: Finding, run: Run, seconds: float) -> Finding:
@@ -115,13 +114,12 @@ def _having_met(sandbox: Sandbox, finding: Finding, run: Run, seconds: float) ->
 def _minimized(
     sandbox: Sandbox,
     confirmed: Confirmed,
-    is_sure: bool,
     failure: Failure,
     known: Sequence[Finding],
     seconds: float,
     admits: CaseFilter,
-) -> Finding | None:
-    """None if the failure was only presumed, and its smallest case doesn't recur in a fresh process."""
+) -> Finding | Dismissed:
+    """The finding, or `_NOT_SHOWN` if the failure was only presumed and its smallest case doesn't recur."""
     original, here = confirmed.run, sandbox.environment
     # Tries share a process, so the smallest case may fail only on what an earlier one left behind. If so,
     # minimizing starts over with fresh time, and a fresh process after each failing try.
@@ -142,9 +140,10 @@ def _minimized(
         for earlier in known:
             if (earlier.id, earlier.environment.id) == (finding.id, here.id):
                 return _having_met(sandbox, earlier, min(reversed(stages), key=by_rank), seconds)
-        final = confirmed if is_sure and smallest == original else _first_that_recurs(retester, [smallest])
-        if not (final or is_sure):
-            return None
+        is_shown = smallest == original and not confirmed.presumed
+        final = confirmed if is_shown else _first_that_recurs(retester, [smallest])
+        if confirmed.presumed and not final:
+            return _NOT_SHOWN
         if final or retester.wary:
             break
     step_back = max(1, len(stages) // _STEPS_BACK)

@@ -158,6 +158,8 @@ class Matcher:
 
     def __init__(self, findings: Iterable[Finding] = ()) -> None:
         self._by_engine: dict[tuple[str, str], list[Known]] = defaultdict(list)
+        self._distinctive: dict[Verdict, list[Known]] = defaultdict(list)
+        """Those with a distinctive need, by their verdict."""
         self._held: dict[str, Known] = {}
         self._family: Callable[[str], str] = str
         for finding in findings:
@@ -177,9 +179,7 @@ class Matcher:
 
     def resembles(self, run: Run) -> bool:
         """Whether a finding with a distinctive need would explain the run, were it on that run's engine."""
-        alike = [
-            each for each in self._held.values() if each.run.verdict is run.verdict and each.is_distinctive
-        ]
+        alike = self._distinctive[run.verdict]
         values = values_by_need(run.case) if alike else {}
         return any(each.explains(run, values) for each in alike)
 
@@ -191,4 +191,5 @@ class Matcher:
 
     def _buckets(self, known: Known) -> list[list[Known]]:
         engines = known.engines | {known.family(plan.engine) for plan in known.finding.plans}
-        return [self._by_engine[known.run.case.op, engine] for engine in engines]
+        distinctive = [self._distinctive[known.run.verdict]] if known.is_distinctive else []
+        return [*(self._by_engine[known.run.case.op, engine] for engine in engines), *distinctive]

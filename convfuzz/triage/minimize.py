@@ -55,16 +55,16 @@ def build_up(case: Case, still_fails: StillFails) -> Case:
     shrinker, needed = _Shrinker(case, still_fails), list[str]()
     rest = sorted(unusual(case), key=lambda name: -rarity(name))
     while rest:
-        tries = (_with_only(shrinker.best, [*needed, *rest[:count]]) for count in range(len(rest)))
+        kept = ([*needed, *rest[:count]] for count in range(len(rest)))
+        tries = (_plain_but_for(shrinker.best, names) for names in kept)
         rest = rest[: next((count for count, each in enumerate(tries) if shrinker.attempt(each)), len(rest))]
         needed += [rest.pop()] if rest else []
     return shrinker.best
 
 
-def _with_only(case: Case, names: list[str]) -> Case | None:
-    return fitted(
-        case, {name: plain(case, name) for name in unusual(case) if name not in names}, stretch=True
-    )
+def _plain_but_for(case: Case, kept: list[str]) -> Case | None:
+    changes = {name: plain(case, name) for name in unusual(case) if name not in kept}
+    return fitted(case, changes, stretch=True)
 
 
 def ladder(low: int, high: int) -> list[int]:
@@ -110,8 +110,9 @@ class _Shrinker:
 
     def _make_plain(self, families: list[str]) -> None:
         """Makes all of these plain at once, or else each half of them in the same way."""
-        changes = {name: plain(self.best, name) for name in unusual(self.best) if family(name) in families}
-        if changes and not self.attempt(fitted(self.best, changes, stretch=True)) and len(families) > 1:
+        kept = [name for name in unusual(self.best) if family(name) not in families]
+        changes_any = len(kept) < len(unusual(self.best))
+        if changes_any and not self.attempt(_plain_but_for(self.best, kept)) and len(families) > 1:
             self._make_plain(families[: len(families) // 2])
             self._make_plain(families[len(families) // 2 :])
 
