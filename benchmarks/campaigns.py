@@ -33,6 +33,13 @@ def found_again(known: list[Fault], corpus: Path) -> list[str]:
     return [fault.id for fault in known if any(grouping.are_one(a, b) for a in fault.ids for b in fresh)]
 
 
+def in_todays_forms(known: list[Fault]) -> list[Fault]:
+    """Each fault with the other forms that are shipped with it today, unless two would then count as one."""
+    shipped = catalog.faults(Corpus.open(SHIPPED))
+    today = [each for each in shipped if sum(fault.id in each.ids for fault in known) == 1]
+    return [next((each for each in today if fault.id in each.ids), fault) for fault in known]
+
+
 def figures(summary: dict) -> dict[str, float | None]:
     coverage, tasks, seconds = summary["coverage"], summary["time"]["tasks"], summary["search_seconds"]
     skipped = coverage["skipped_runs"]
@@ -67,7 +74,11 @@ def main() -> None:
             print(
                 f"{summary['environments'][0]['label']}, seed {summary['seed']}, missed: {missed}", flush=True
             )
-            columns.append(figures(summary) | {f"known faults found, of {len(known)}": len(again)})
+            counts = {
+                f"known faults found, of {len(known)}": len(again),
+                "  with today's links": len(found_again(in_todays_forms(known), corpus)),
+            }
+            columns.append(figures(summary) | counts)
     print(f"\n{'':36}{'median':>9}   each")
     for name in columns[0]:
         if values := [column[name] for column in columns if column[name] is not None]:
