@@ -28,6 +28,7 @@ def faults(corpus: Corpus) -> list[Fault]:
             fault,
             hits=_total([hits[id] for id in fault.ids if id in hits]),
             marks={id: marks[id] for id in fault.ids if id in marks},
+            hit_ranks={id: hits[id].best_rank for id in fault.ids if id in hits},
         )
         for fault in grouped.described()
     ]

@@ -1,7 +1,7 @@
 """A fault: findings with one cause, with their hits, their harm and the marks that cover them."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum, StrEnum
@@ -64,13 +64,13 @@ class Harm(IntEnum):
         return _HARM_WORDS[self]
 
     @staticmethod
-    def of(verdicts: Collection[Verdict], rank: int | None, deprecated: bool) -> "Harm":
-        """The harm of these verdicts on a plan that the library offers at this place."""
+    def of(verdict: Verdict, rank: int | None, deprecated: bool) -> "Harm":
+        """The harm of this verdict on a plan that the library offers at this place."""
         if rank is None:
             return Harm.DEPRECATED if deprecated else Harm.NOT_OFFERED
-        if set(verdicts) <= {Verdict.IMPRECISE, Verdict.NONDETERMINISTIC}:
+        if verdict in (Verdict.IMPRECISE, Verdict.NONDETERMINISTIC):
             return Harm.PRECISION
-        if set(verdicts) <= {Verdict.CRASH, Verdict.HANG, Verdict.ERROR}:
+        if verdict in (Verdict.CRASH, Verdict.HANG, Verdict.ERROR):
             return Harm.LOUD_BY_DEFAULT if rank == 0 else Harm.LOUD_IF_OFFERED
         return Harm.SILENT_BY_DEFAULT if rank == 0 else Harm.SILENT_IF_OFFERED
 
@@ -102,6 +102,8 @@ class Fault:
     """Unless it is a defect: the library's documented limit, with where that is stated."""
     outside: frozenset[str] = frozenset()
     """The findings whose smallest cases lie outside the library's documented support."""
+    hit_ranks: Mapping[str, int | None] = field(default_factory=dict, hash=False)
+    """For each finding's id, the best rank among its own hits."""
 
     @property
     def id(self) -> str:
@@ -156,9 +158,12 @@ class Fault:
 
     @property
     def best_rank(self) -> int | None:
-        if any(not finding.run.plan and finding.run.verdict.fatal for finding in self.findings):
+        return best_rank([self.hits.best_rank, *map(self._rank_of, self.findings)])
+
+    def _rank_of(self, finding: Finding) -> int | None:
+        if not finding.run.plan and finding.run.verdict.fatal:
             return 0  # It died while it listed what it offers, which every caller asks.
-        return best_rank([self.hits.best_rank, *(finding.best_rank for finding in self.findings)])
+        return best_rank([self.hit_ranks.get(finding.id), finding.best_rank])
 
     @property
     def withdrawn(self) -> str:
@@ -186,11 +191,12 @@ class Fault:
 
     @property
     def harm(self) -> Harm:
-        return Harm.of([finding.run.verdict for finding in self.findings], self.best_rank, self._deprecated)
+        """The worst of its findings'. Each has its own rank: the first choice may be the one that is loud."""
+        return min(Harm.of(each.run.verdict, self._rank_of(each), self._deprecated) for each in self.findings)
 
     def harm_of(self, replay: Replay) -> Harm:
         """Its harm in the environment of a replay in which it failed."""
-        return Harm.of([replay.verdict], replay.rank, self._deprecated) if replay.verdict else self.harm
+        return Harm.of(replay.verdict, replay.rank, self._deprecated) if replay.verdict else self.harm
 
     @property
     def _deprecated(self) -> bool:
