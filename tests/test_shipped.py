@@ -46,8 +46,10 @@ def test_no_row_names_a_folder():
     assert "libcudnn.so.9" in text and not re.findall(r"['\" ]/\w+/[\w./-]*", text)
 
 
-def test_a_death_in_the_heuristics_is_met_by_default(faults):
-    assert catalog.pick(faults, "12686eb96e36", "shipped").harm is Harm.LOUD_BY_DEFAULT
+def test_a_death_in_the_heuristics_is_met_by_default_and_lends_no_rank_to_a_silent_finding(faults):
+    fault = catalog.pick(faults, "12686eb96e36", "shipped")
+    assert {each.run.verdict for each in fault.findings} == {"crash", "wrong"}
+    assert fault.harm is Harm.LOUD_BY_DEFAULT
 
 
 def test_a_region_owns_up_to_what_its_samples_could_not_decide(faults):
