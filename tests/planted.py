@@ -182,6 +182,12 @@ def fails_every_other_time(case, x, w, y):
     (convolve if _calls[case] % 2 == (case.data == "ints") else off_by_one)(case, x, w, y)
 
 
+def hides_on_integers(case, x, w, y):
+    """It always fails on real values, and on integers at every eighth launch of a case."""
+    _calls[case] += 1
+    (convolve if case.data == "ints" and _calls[case] % 8 else off_by_one)(case, x, w, y)
+
+
 def ignores_views(case, x, w, y):
     """The weight gradient does so in any layout, and the other passes only in nhwc."""
     view = not all(

@@ -36,7 +36,7 @@ class Confirmed(NamedTuple):
     attempts: int
     history: tuple[Case, ...] = ()
     presumed: bool = False
-    """Whether no fresh process has shown it yet."""
+    """Whether it has yet to pass both a fresh process and the second check."""
 
     @property
     def flaky(self) -> bool:
@@ -86,8 +86,8 @@ def presume(sandbox: Sandbox, run: Run) -> Confirmed | None:
         if (again := _failing(sandbox.run(run.pinned, OFFERED), run)) is None or again.verdict.fatal:
             return None
         seen.append(again)
-    presumed = Confirmed(_commonest(seen), tries, tries, presumed=True)
-    return _wrong_on_integers(sandbox, presumed) or presumed
+    recurring = Confirmed(_commonest(seen), tries, tries)
+    return (_wrong_on_integers(sandbox, recurring) or recurring)._replace(presumed=True)
 
 
 def crash_is_costly(sandbox: Sandbox, run: Run) -> bool:

@@ -21,7 +21,7 @@ from convfuzz.model.run import Verdict
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
-from convfuzz.triage.confirm import second_check_agrees
+from convfuzz.triage.confirm import presume, second_check_agrees
 from convfuzz.triage.group import group
 from convfuzz.triage.investigate import Dismissed, investigate
 from convfuzz.triage.known import Matcher
@@ -228,6 +228,13 @@ def test_a_rare_wrong_value_is_not_taken_for_lost_precision():
         assert run.verdict == "imprecise"  # Its one try on integers passed.
         finding = investigate(sandbox, Failure(run, sandbox.environment))
     assert (finding.run.verdict, str(finding.run.case)) == ("wrong", "fwd x=1x1x1 w=1x1x1")
+
+
+def test_a_failure_that_proves_wrong_on_integers_is_still_only_presumed():
+    with sandbox_for("hides_on_integers") as sandbox:
+        (run,) = sandbox.run(Case.parse("fwd x=1x4x9 w=1x4x2 data=wide"))
+        presumed = presume(sandbox, run)
+    assert (run.verdict, presumed.run.verdict, presumed.presumed) == ("imprecise", "wrong", True)
 
 
 def test_an_engine_that_ignores_views_in_two_passes_is_one_entry():
