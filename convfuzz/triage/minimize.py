@@ -55,16 +55,16 @@ def build_up(case: Case, still_fails: StillFails) -> Case:
     shrinker, needed = _Shrinker(case, still_fails), list[str]()
     rest = sorted(unusual(case), key=lambda name: -rarity(name))
     while rest:
-        kept = ([*needed, *rest[:count]] for count in range(len(rest)))
-        tries = (_plain_but_for(shrinker.best, names) for names in kept)
+        others = [name for name in unusual(shrinker.best) if name not in needed]
+        dropped = ([name for name in others if name not in rest[:count]] for count in range(len(rest)))
+        tries = (_made_plain(shrinker.best, names) for names in dropped)
         rest = rest[: next((count for count, each in enumerate(tries) if shrinker.attempt(each)), len(rest))]
         needed += [rest.pop()] if rest else []
     return shrinker.best
 
 
-def _plain_but_for(case: Case, kept: list[str]) -> Case | None:
-    changes = {name: plain(case, name) for name in unusual(case) if name not in kept}
-    return fitted(case, changes, stretch=True)
+def _made_plain(case: Case, names: list[str]) -> Case | None:
+    return fitted(case, {name: plain(case, name) for name in names}, stretch=True)
 
 
 def ladder(low: int, high: int) -> list[int]:
@@ -110,9 +110,8 @@ class _Shrinker:
 
     def _make_plain(self, families: list[str]) -> None:
         """Makes all of these plain at once, or else each half of them in the same way."""
-        kept = [name for name in unusual(self.best) if family(name) not in families]
-        changes_any = len(kept) < len(unusual(self.best))
-        if changes_any and not self.attempt(_plain_but_for(self.best, kept)) and len(families) > 1:
+        names = [name for name in unusual(self.best) if family(name) in families]
+        if names and not self.attempt(_made_plain(self.best, names)) and len(families) > 1:
             self._make_plain(families[: len(families) // 2])
             self._make_plain(families[len(families) // 2 :])
 
