@@ -26,6 +26,10 @@ std::string value(int type, const void* values, int64_t i) {
     return type == 5 ? std::to_string(((double*)values)[i]) : std::to_string(((int*)values)[i]);
 }
 
+// The status with which the filter's reordering returns, and the error that its kernel leaves to each later call.
+int told(const char* variable) { return getenv(variable) ? atoi(getenv(variable)) : 0; }
+int stuck;
+
 #define NOTHING(name) int name() { return 0; }
 extern "C" {
 int cudnnBackendCreateDescriptor(int kind, Descriptor** made) { return *made = new Descriptor{kind, {}}, 0; }
@@ -38,7 +42,10 @@ int cudnnBackendExecute(void*, Descriptor* plan, Descriptor* pack) {
     return printf("[%s, %s]\n", text(*plan).c_str(), text(*pack).c_str()), fflush(stdout);
 }
 int cudnnCreate(void** made) { return *made = made, 0; }
-int cudaMalloc(void** made, size_t size) { return !(*made = malloc(size)); }
+int cudnnReorderFilterAndBias() { return stuck = told("REORDER_LEAVES"), told("REORDER_RETURNS"); }
+int cudaDeviceSynchronize() { return stuck; }
+int cuCtxSynchronize() { return stuck; }
+int cudaMalloc(void** made, size_t size) { return stuck ? stuck : !(*made = malloc(size)); }
 int cudaMallocManaged(void** made, size_t size) { return cudaMalloc(made, size); }
 int cudaMemset(void* to, int byte, size_t size) { return !memset(to, byte, size); }
 int cudaMemcpy(void* to, const void* from, size_t size) { return !memcpy(to, from, size); }
@@ -46,9 +53,10 @@ int cuMemAlloc_v2(void** made, size_t size) { return cudaMalloc(made, size); }
 int cuMemcpyHtoD_v2(void* to, const void* from, size_t size) { return cudaMemcpy(to, from, size); }
 int cuMemcpyDtoH_v2(void* to, const void* from, size_t size) { return cudaMemcpy(to, from, size); }
 const char* cudnnGetErrorString() { return ""; }
-NOTHING(cudnnBackendFinalize) NOTHING(cudnnGetVersion) NOTHING(cudnnGetLastErrorString) NOTHING(cudnnReorderFilterAndBias)
+const char* cudaGetErrorString() { return ""; }
+NOTHING(cudnnBackendFinalize) NOTHING(cudnnGetVersion) NOTHING(cudnnGetLastErrorString)
 NOTHING(cudnnCreateFilterDescriptor) NOTHING(cudnnSetFilterNdDescriptor)
-NOTHING(cudaGetErrorString) NOTHING(cudaDeviceSynchronize) NOTHING(cudaFree)
-NOTHING(cuInit) NOTHING(cuDevicePrimaryCtxRetain) NOTHING(cuCtxSetCurrent) NOTHING(cuCtxSynchronize)
+NOTHING(cuGetErrorString) NOTHING(cudaFree)
+NOTHING(cuInit) NOTHING(cuDevicePrimaryCtxRetain) NOTHING(cuCtxSetCurrent)
 NOTHING(cuMemFree_v2) NOTHING(cuMemsetD8_v2)
 }

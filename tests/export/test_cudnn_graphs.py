@@ -4,6 +4,7 @@ Both build theirs for a recorder here. That shows that they ask the same, and no
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -79,21 +80,42 @@ def recorder(tmp_path_factory):
     return file
 
 
-@pytest.mark.parametrize("line", LINES)
-def test_the_python_reproducer_builds_the_targets_graph(tmp_path, recorder, line):
-    variables = {"CUDNN_LIBRARY": str(recorder), "LD_LIBRARY_PATH": str(recorder.parent)}
-    with written(tmp_path, resolve("cudnn"), claimed(line, target="cudnn", on_gpu=True)) as runner:
-        execution = runner.run([sys.executable, "repro.py"], variables)
-    assert "are wrong" in execution.words
-    assert recorded_graph(execution.output) == targets_graph(Case.parse(line))
+def run_python(runner, recorder, variables):
+    found = {"CUDNN_LIBRARY": str(recorder), "LD_LIBRARY_PATH": str(recorder.parent)}
+    return runner.run([sys.executable, "repro.py"], found | variables)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("line", LINES)
-def test_the_cpp_reproducer_builds_the_targets_graph(tmp_path, recorder, line):
+def run_cpp(runner, recorder, variables):
     build = ["nvcc", "--cudart=none", "-std=c++20", "repro.cpp", "-o", "repro", f"-I{cudnn_headers()}"]
-    build += ["-Xlinker", str(recorder)]
-    with written(tmp_path, resolve("cudnn"), claimed(line, target="cudnn", on_gpu=True)) as runner:
-        execution = runner.build_and_run(build, False, {}).fault
+    return runner.build_and_run([*build, "-Xlinker", str(recorder)], False, variables).fault
+
+
+@pytest.fixture(params=[run_python, pytest.param(run_cpp, marks=pytest.mark.slow)], ids=["python", "cpp"])
+def reproduce(request, tmp_path, recorder):
+    def execution(line, **variables):
+        with written(tmp_path, resolve("cudnn"), claimed(line, target="cudnn", on_gpu=True)) as runner:
+            return request.param(runner, recorder, variables)
+
+    return execution
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_a_reproducer_builds_the_targets_graph(reproduce, line):
+    execution = reproduce(line)
     assert "are wrong" in execution.words
     assert recorded_graph(execution.output) == targets_graph(Case.parse(line))
+
+
+@pytest.mark.parametrize("filters", [8, 32], ids=["short", "long"])
+@pytest.mark.parametrize(
+    ("variables", "last_line"),
+    [
+        ({"REORDER_LEAVES": "700"}, "FAIL: (on the GPU|cuCtxSynchronize)"),
+        ({"REORDER_RETURNS": "5000"}, "FAIL: cudnnReorderFilterAndBias"),
+        ({"REORDER_RETURNS": "3000"}, "UNABLE: .*cudnnReorderFilterAndBias"),
+    ],
+    ids=["illegal address", "failed launch", "not supported"],
+)
+def test_a_reordering_of_the_filter_may_decline_but_not_fail(reproduce, filters, variables, last_line):
+    line = f"fwd x=1x32x1 w={filters}x32x1 dtype=i8 plan=engine0:int8x32-reordered"
+    assert re.match(last_line, reproduce(line, **variables).output.splitlines()[-1])

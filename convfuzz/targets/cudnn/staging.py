@@ -79,14 +79,16 @@ class Staging:
         library, bias = self._library, at.get(_REORDERED[Role.BIAS])
         with LegacyDescriptors(library) as owner:
             shape = geometry(self._case).shapes[Role.W]
-            library.accept(
-                library.ReorderFilterAndBias(
-                    library.handle(buffers.launch_stream),
-                    owner.filter(DataType.INT8x32, shape, TensorFormat.NCHW_VECT_C),
-                    *(ReorderType.DEFAULT_REORDER, at[Role.W], at[_REORDERED[Role.W]]),
-                    *(bias is not None, at.get(Role.BIAS), bias),
-                )
+            status = library.ReorderFilterAndBias(
+                library.handle(buffers.launch_stream),
+                owner.filter(DataType.INT8x32, shape, TensorFormat.NCHW_VECT_C),
+                *(ReorderType.DEFAULT_REORDER, at[Role.W], at[_REORDERED[Role.W]]),
+                *(bias is not None, at.get(Role.BIAS), bias),
             )
+            library.require_own_parts()
+            if status:
+                # The heuristics offer the plan, but say nothing of this call.
+                library.insist(status, offered=False, reason=library.words(status))
 
 
 def vector_views(placement: Placement, lanes: int) -> tuple[Shape, Shape, Shape]:
