@@ -10,6 +10,7 @@ from convfuzz import Case
 from convfuzz.corpus.store import Corpus
 from convfuzz.model.plan import Plan, Traits
 from convfuzz.model.run import Run, Verdict
+from convfuzz.targets.cudnn.promises import common_limit_passed
 from convfuzz.targets.registry import kind_of
 
 COMPILED, PRECOMPILED = Plan("engine72/default", Traits(compiled=True, tf32=True)), Plan("engine0/default")
@@ -50,6 +51,37 @@ def test_past_a_limit_of_the_engines_that_compile_only_a_refusal_is_owed(keys):
     assert standing("cudnn", keys, PRECOMPILED).kind == "defect"
     inside = CUDNN.within_limits(Case.parse(f"fwd x=1x4x10 w=2x4x1 stride=9 {keys}"), COMPILED)
     assert inside.stride == (9,) and not CUDNN.limits_passed(inside, COMPILED)
+
+
+@pytest.mark.parametrize(
+    ("keys", "kind"),
+    [
+        ("fwd w=4x4x1 dtype=i8 offset=1,0,0", "defect"),
+        ("fwd w=4x2x1 groups=2 offset=1,0,0", "defect"),
+        ("fwd w=4x4x1 dtype=e4m3 offset=1,0,0", "missing-refusal"),
+        ("fwd w=4x4x1 dtype=e5m2 offset=0,8,0", "missing-refusal"),
+        ("fwd w=4x4x1 dtype=e4m3 offset=16,16,1 stride=2", "defect"),
+        ("wgrad w=4x4x1 dtype=f16 offset=1,0,0", "missing-refusal"),
+        ("wgrad w=4x4x1 dtype=f16 offset=2,1,2", "defect"),
+        ("wgrad w=4x2x1 groups=2 dtype=f16 offset=2,0,0", "missing-refusal"),
+        ("wgrad w=4x2x1 groups=2 dtype=f16 offset=8,1,8 stride=2", "defect"),
+        ("dgrad w=4x4x1 dtype=i8 offset=0,0,4", "missing-refusal"),
+        ("dgrad w=4x4x1 stride=2", "defect"),
+        ("dgrad w=4x2x1 groups=2", "defect"),
+        ("dgrad w=4x2x1 groups=2 stride=2", "missing-refusal"),
+        ("dgrad w=4x4x1 dtype=e4m3 stride=2", "missing-refusal"),
+    ],
+)
+def test_a_result_is_owed_if_any_of_the_three_support_surfaces_takes_the_case(keys, kind):
+    case = Case.parse(f"{keys} x=1x4x10 layout=nhwc")
+    assert CUDNN.standing(Run(case, COMPILED, Verdict.WRONG)).kind == kind
+    assert not CUDNN.limits_passed(CUDNN.within_limits(case, COMPILED), COMPILED)
+
+
+def test_a_limit_that_depends_on_the_gpu_keeps_no_case_from_being_run():
+    misaligned = Case.parse("fwd x=1x16x3 w=1x16x2 dtype=e4m3 layout=nhwc offset=1,0,0")
+    assert CUDNN.limits_passed(misaligned, COMPILED) and not common_limit_passed(misaligned, COMPILED)
+    assert "packed NHWC" in common_limit_passed(misaligned.replace(layout="nchw"), COMPILED).words
 
 
 def test_those_limits_do_not_excuse_the_depthwise_engines_that_compile():

@@ -23,7 +23,7 @@ from convfuzz.targets.cudnn.fusion import EngineSet, engine_sets, fusion
 from convfuzz.targets.cudnn.graph import Graph
 from convfuzz.targets.cudnn.knobs import Knobs
 from convfuzz.targets.cudnn.library import Library
-from convfuzz.targets.cudnn.promises import PROMISES
+from convfuzz.targets.cudnn.promises import common_limit_passed
 from convfuzz.targets.cudnn.staging import WORKSPACE, Staging
 from convfuzz.targets.cudnn.variants import Variant, variants
 
@@ -231,8 +231,8 @@ def backend_plans(
     )
     if plans or compiles or case.plan:
         return plans
-    passed = PROMISES.limits_passed(case, _COMPILED)
-    why = passed[0].words if passed else "Those that compile at run time were not asked for"
+    passed = common_limit_passed(case, _COMPILED)
+    why = passed.words if passed else "Those that compile at run time were not asked for"
     raise Unsupported(f"no precompiled engine takes this case. {why}")
 
 
@@ -251,7 +251,7 @@ def _compiles(library: Library, case: Case, scope: Scope) -> bool:
 
     Past their documented limits they can only show a missing refusal. The usual kinds of case look for those.
     """
-    if not PROMISES.limits_passed(case, _COMPILED):
+    if not common_limit_passed(case, _COMPILED):
         return scope.compiled or library.only_compiles
     return scope.compiled and not extras_of(case)
 
@@ -280,7 +280,7 @@ def _list(listing: _Listing, case: Case, scope: Scope, may_compile: bool) -> lis
         if traits is None or (traits.compiled and not compiles):
             return None
         runnable = _EnginePlan(listing, index, knobs, traits)
-        if within_limits and PROMISES.limits_passed(case, runnable.plan):
+        if within_limits and common_limit_passed(case, runnable.plan):
             return None
         return plans.setdefault(runnable.plan, runnable)
 

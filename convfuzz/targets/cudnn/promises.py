@@ -1,7 +1,7 @@
 """What cuDNN promises, from the API reference in its headers and its developer guide's page on graphs."""
 
 from convfuzz.case.case import Case
-from convfuzz.case.kinds import DType, Fuse, Layout, Op
+from convfuzz.case.kinds import FP8, DType, Fuse, Layout, Op
 from convfuzz.model.plan import Plan
 from convfuzz.model.run import Verdict
 from convfuzz.targets.cudnn.fusion import EngineSet, named_set
@@ -9,7 +9,6 @@ from convfuzz.targets.promises import Limit, Promise, Promises
 
 _NOTES = "cudnnBackendNumericalNote_t in cudnn_graph.h"
 _SURFACE = 'developer guide, "Graphs", under "Support Surface"'
-_INPUT_ALIGNMENT = 4
 _COMPILED_TYPES = ("f32", "f16", "bf16", "i8", "e4m3", "e5m2")
 
 
@@ -31,9 +30,31 @@ def _not_packed_nhwc(case: Case, plan: Plan) -> bool:
     return _fuses(plan) and (case.layout is not Layout.NHWC or any(case.xgap) or any(case.ygap))
 
 
+def _only_on_surface_90(case: Case) -> bool:
+    """Whether the guide's two older support surfaces both leave the case out.
+
+    Surface 80 has only the forward pass, and 70 has no groups and no 8-bit gradients. Surface 80 does take
+    FP8 on compute capability 8.9 alone; a plan doesn't tell its GPU, so there this asks too little of cuDNN.
+    """
+    if case.op is Op.FWD:
+        return case.dtype in FP8
+    return case.groups > 1 or case.dtype.itemsize == 1
+
+
+def _inputs_aligned(case: Case, bits: int) -> bool:
+    return not any(8 * case.placements[role].offset_bytes % bits for role in case.factors)
+
+
 def _misaligned_gradient(case: Case, plan: Plan) -> bool:
-    offsets = (case.placements[role].offset_bytes % _INPUT_ALIGNMENT for role in case.factors)
-    return _fuses(plan) and case.op is not Op.FWD and any(offsets)
+    return _fuses(plan) and case.op is not Op.FWD and not _inputs_aligned(case, 32)
+
+
+def _misaligned_on_surface_90(case: Case, plan: Plan) -> bool:
+    return _fuses(plan) and _only_on_surface_90(case) and not _inputs_aligned(case, 128)
+
+
+def _strided_dgrad_on_surface_90(case: Case, plan: Plan) -> bool:
+    return _fuses(plan) and _only_on_surface_90(case) and case.op is Op.DGRAD and max(case.stride) > 1
 
 
 def _fused_grouped_dgrad(case: Case, plan: Plan) -> bool:
@@ -52,7 +73,7 @@ def _other_integer_result(case: Case, plan: Plan) -> bool:
     return not plan.traits.compiled and case.dtype.integer and case.out not in (DType.I8, DType.F32)
 
 
-_LIMITS = (
+_COMMON_LIMITS = (
     Limit(
         Promise(
             "The run-time fusion engines take no scale but 1",
@@ -90,13 +111,29 @@ _LIMITS = (
         {"out": "f32"},
     ),
 )
+_SURFACE_90_LIMITS = (
+    Limit(
+        Promise(
+            "With FP8, and in a backward pass with groups or i8, "
+            "the run-time fusion engines need inputs aligned to 128 bits",
+            _SURFACE,
+        ),
+        _misaligned_on_surface_90,
+        {"offset": 0},
+    ),
+    Limit(
+        Promise("The run-time fusion engines take no stride in a dgrad with groups or 8-bit types", _SURFACE),
+        _strided_dgrad_on_surface_90,
+        {"stride": 1},
+    ),
+)
 
 PROMISES = Promises(
     nan=Promise("Only an engine with the note STRICT_NAN_PROP keeps NaN and infinity", _NOTES),
     precision_note=Promise(
         "An engine that sums in less than the compute type has the note REDUCED_PRECISION_REDUCTION", _NOTES
     ),
-    limits=_LIMITS,
+    limits=_COMMON_LIMITS + _SURFACE_90_LIMITS,
     broken={
         Verdict.WRONG: Promise(
             "The result is alpha times the convolution plus beta times the old result",
@@ -107,3 +144,11 @@ PROMISES = Promises(
         ),
     },
 )
+
+
+def common_limit_passed(case: Case, plan: Plan) -> Promise | None:
+    """The first limit that a case lies beyond, of those that hold on every GPU.
+
+    Only these may keep a case from being run: past the others, another GPU may owe a result.
+    """
+    return next((limit.promise for limit in _COMMON_LIMITS if limit.is_passed(case, plan)), None)
