@@ -10,6 +10,7 @@ from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import Scope
 from convfuzz.targets.cudnn import knobs
+from convfuzz.targets.cudnn.kernels import main_kernel
 from convfuzz.targets.registry import resolve
 from convfuzz.triage.siblings import kernels_and_twins
 
@@ -83,6 +84,15 @@ def test_a_legacy_algorithm_launches_the_kernels_of_an_engine(cudnn):
     assert not any(name.startswith("_Z") for name in kernels)
     assert 0 < len({plan.engine for plan in twins}) < 3
     assert cudnn.run(run.pinned) == [run]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", ["int8x4", "int8x32-reordered"])
+def test_a_plan_on_vectors_is_known_by_the_kernel_that_sums_and_not_by_our_copies(cudnn, variant):
+    case = Case.parse(f"fwd x=2x32x5x5 w=32x32x3x3 dtype=i8 plan=engine0:{variant}/default")
+    (kernels,) = cudnn.kernels(case, Scope()).values()
+    assert not any("cupy" in name for name in kernels)
+    assert main_kernel(kernels) == "conv2d_grouped_direct_kernel"
 
 
 @pytest.mark.gpu

@@ -14,6 +14,8 @@ from convfuzz.targets.base import Buffers, Runnable, Scope, Target
 
 # The first driver that can name a kernel.
 _CUDA_12_3 = 12030
+# A plan may copy its tensors with CuPy, whose kernels are ours and not the library's.
+_OURS = "cupy_"
 
 
 class _Captured(Runnable):
@@ -66,7 +68,8 @@ def kernels_of_plans(target: Target, lane: Lane, case: Case, scope: Scope) -> di
 def _kernels(graph: Any) -> tuple[str, ...]:
     count = driver.cuGraphGetNodes(graph)[2]
     nodes = driver.cuGraphGetNodes(graph, count)[1] if count else []
-    return tuple(dict.fromkeys(filter(None, map(_kernel_name, nodes))))
+    names = dict.fromkeys(map(_kernel_name, nodes))
+    return tuple(name for name in names if name and not name.startswith(_OURS))
 
 
 def _kernel_name(node: Any) -> str:

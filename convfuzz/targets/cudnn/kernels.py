@@ -3,7 +3,9 @@
 import re
 
 # These move, pad or scale a tensor around the kernel that sums.
-_HELPER = re.compile(r"Transform|Transpose|ToNhwc|ToNchw|Padding|Slice|scale|flip_filter|convertTensor")
+_HELPER = re.compile(
+    r"Transform|Transpose|ToNhwc|ToNchw|Padding|Slice|scale|flip_filter|convertTensor|reorderImma"
+)
 _CUTLASS = re.compile(r"Kernel2?<(cutlass\w+)")
 # A name ends in its variant: number formats, layouts, tile sizes and knobs.
 _VARIANT = re.compile(r"_(?:(?:b?f|tf|[iu])(?:8|16|32|64)|e[45]m|knob|n[cdhw]{3}|\d+x\d).*")
