@@ -1,9 +1,12 @@
-"""Wrote `expected/`, `corpus/` and `shipped/`. It means something only when it runs the release:
+"""Wrote `expected/` and `format-2/`. It means something only when it runs the release:
 
-git worktree add ../release 2ad9dcd && PYTHONPATH=../release:tests python -m release.record
+git worktree add ../release 3697867 && PYTHONPATH=../release:tests python -m release.record
+
+Release 2ad9dcd wrote `format-1/` and `shipped/`, and the files of those names in `expected/`.
 """
 
 import json
+import re
 import shlex
 import shutil
 import signal
@@ -27,8 +30,14 @@ from release.surface import (
 
 import convfuzz
 
-COMMANDS = "run check minimize list show mark map export replay compare report burn doctor".split()  # noqa: SIM905
-COMMANDS += ["corpus merge", "corpus compact", "corpus verify"]
+COMMANDS = "run check model minimize list show mark join split map export replay compare bisect".split()  # noqa: SIM905
+COMMANDS += ["campaigns", "report", "burn", "doctor", "corpus merge", "corpus compact", "corpus verify"]
+RELEASE = Path(convfuzz.__file__).parents[1]
+MANUAL = "".join(
+    page.read_text()
+    for page in (RELEASE / "README.md", *(RELEASE / "docs").glob("*.md"))
+    if page.name != "architecture.md"
+)
 
 LINES = [
     f"fwd x=2x4x9 w=3x4x2 beta=2 dtype={dtype} data={data} seed={seed}"
@@ -60,6 +69,7 @@ USES = [
     f"check 'fwd x=1x2x5x5 w=3x2x2x2' {FLAWED}",
     "check 'fwd x=1x2x5 w=3x4x2' --target example",
     f"check {_SMALL} --target nothing",
+    "model train.py",
     f"check {_OWN} --result right.npy",
     f"check {_OWN} --result wrong.npy",
     f"minimize 'fwd x=1x1x1 w=1x1x1 dtype=bf16' {FLAWED} --corpus new --seconds 20",
@@ -70,6 +80,13 @@ USES = [
     "show {wrong}",
     "show {pending}",
     "show ffffffffffff",
+    "list --target flawed --kind defect --since 2020-01-01",
+    "list --campaign last",
+    "list --environment nowhere",
+    "campaigns",
+    "join {wrong} {input-changed} --note why",
+    "split {error}",
+    "mark {pending} ignored",
     "mark {wrong} open",
     "mark {input-changed} ignored --note later --link https://example.org/2",
     f"map {{error}} {FLAWED} --seconds 20",
@@ -77,8 +94,15 @@ USES = [
     f"replay {FLAWED} --junit out.xml",
     f"replay {{wrong}} {{error}} {FLAWED}",
     "replay --target mended.py:flawed",
+    f"replay {FLAWED} --baseline mended.py --fail-on regression",
+    "replay --target mended.py:flawed --baseline kernel.py",
+    f"replay {FLAWED} --fail-on regression",
     "replay",
     "compare",
+    "compare --fail-on any",
+    "bisect {wrong}",
+    "bisect 9e1512b0e111 --corpus shipped no-such-build",
+    "show 9e1512b0e111 --corpus shipped",
     "report",
     f"burn {_SMALL} --target example --count 3",
     f"burn 'fwd x=1x2x5 w=3x2x2 dtype=bf16' {FLAWED} --count 3",
@@ -91,7 +115,7 @@ USES = [
     "run --resume",
 ]
 # The keys whose values are promised too. The others hold prose, times or this machine's name.
-VALUES = {"id", "case", "plan", "verdict", "status", "state", "note", "link", "input_hashes", "problems"}
+VALUES = {"id", "case", "plan", "verdict", "status", "state", "effect", "regression"}
 CAMPAIGN_CASES = 48
 
 
@@ -111,6 +135,12 @@ def write_corpus(folder):
     do(f"map {ids['wrong']} {FLAWED}")
     do(f"mark {ids['wrong']} known --note 'Adds 1 — in bf16' --link https://example.org/1")
     do(f"mark {ids['error']} ignored")
+    do("minimize 'fwd x=1x1x2 w=1x1x1' 'wgrad x=1x1x2 w=1x1x1' --target kernel.py:aborts")
+    (aborts,) = do("list --target aborts")
+    *_, ids["split"] = aborts["ids"]
+    do(f"split {ids['split']} --note 'another abort'")
+    do(f"mark {aborts['id']} known")
+    do(f"join {ids['wrong']} {ids['error']} --note 'one cause'")
     do(f"replay {FLAWED}")
     do("replay --target mended.py:flawed")
 
@@ -132,7 +162,16 @@ def observe(words, folder):
     records = done.records
     answers = [] if words.startswith("doctor") else records  # Those depend on the machine.
     values = [{key: record[key] for key in record if key in VALUES} for record in answers]
-    return {"status": done.status, "keys": sorted(key_types(records)), "values": values}
+    return {"status": done.status, "keys": shown_keys(records), "values": values}
+
+
+def shown_keys(records):
+    """The keys of JSON records that the manual names."""
+    return sorted(each for each in key_types(records) if f"`{each.partition(':')[0]}`" in MANUAL)
+
+
+def shown_flags(name):
+    return {flag: default for flag, default in flags(name).items() if re.search(rf"{flag}\b", MANUAL)}
 
 
 def contents(location, folder):
@@ -142,6 +181,7 @@ def contents(location, folder):
     faults = do("list")
     return {
         "ids": sorted(id for fault in faults for id in fault["ids"]),
+        "faults": {fault["id"]: [fault["state"], *fault["ids"]] for fault in faults},
         "hits": sum(fault["hits"] for fault in faults),
         "rows": do("corpus", "verify")[-1]["rows"],
     }
@@ -155,25 +195,21 @@ def record(scratch):
     def fresh():
         return furnish(Path(tempfile.mkdtemp(dir=scratch)))
 
-    for name in ("expected", "corpus", "shipped"):
-        shutil.rmtree(HERE / name, ignore_errors=True)
-    (HERE / "expected").mkdir()
-    shutil.copytree(Path(convfuzz.__file__).parents[1] / "corpus", HERE / "shipped")
-    store("shipped", contents("shipped", scratch))
-
+    shutil.rmtree(HERE / "format-2", ignore_errors=True)
+    store("shipped-2", contents("shipped", scratch))
     ids, summary = write_corpus(folder := fresh())
-    shutil.copytree(folder / "convfuzz-corpus", HERE / "corpus")
+    shutil.copytree(folder / "convfuzz-corpus", HERE / "format-2")
     shown = {name: command(["show", id, "--json"], folder).records[0] for name, id in ids.items()}
     resumed = finish(process(["run", "--resume", "--target", "kernel.py:floods", "--json"], fresh()))
     campaign = {key: summary[key] for key in ("campaign", "seed", "cases", "pending")}
     campaign["total"] = CAMPAIGN_CASES
     campaign["keys"] = {
-        event: sorted(key_types([each for each in resumed.records if each["event"] == event]))
+        event: shown_keys([each for each in resumed.records if each["event"] == event])
         for event in ("progress", "fault", "summary")
     }
-    store("corpus", contents("convfuzz-corpus", folder) | {"shown": shown, "unfinished": campaign})
+    store("format-2", contents("convfuzz-corpus", folder) | {"shown": shown, "unfinished": campaign})
 
-    store("flags", {name: flags(name) for name in COMMANDS})
+    store("flags", {name: shown_flags(name) for name in COMMANDS})
     store("uses", {words: observe(words, fresh()) for words in (use.format(**ids) for use in USES)})
     store("signatures", {name: parameters(getattr(convfuzz, name)) for name in convfuzz.__all__})
     store("attributes", {line: attributes(convfuzz.Case.parse(line)) for line in LINES[-12:]})

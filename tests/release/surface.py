@@ -21,7 +21,8 @@ from unittest import mock
 import numpy as np
 
 import convfuzz
-from convfuzz.cli.main import main
+from convfuzz.cli.main import run_command
+from convfuzz.cli.signals import catching_signals
 
 HERE = Path(__file__).parent
 FLAWED = "--target kernel.py:flawed"
@@ -42,12 +43,12 @@ def expected(name):
     return json.loads((HERE / "expected" / f"{name}.json").read_text())
 
 
-def furnish(folder):
-    """Fills `folder` with the functions, the release's corpus under the default name, and a user's files."""
+def furnish(folder, corpus="format-2"):
+    """Fills `folder` with the functions, a released corpus under the default name, and a user's files."""
     for name in ("kernel.py", "mended.py"):
         shutil.copy(HERE / name, folder)
-    if (HERE / "corpus").exists():
-        shutil.copytree(HERE / "corpus", folder / "convfuzz-corpus")
+    if (HERE / corpus).exists():
+        shutil.copytree(HERE / corpus, folder / "convfuzz-corpus")
     x = np.array([[[1, 77, 3]]], "f4")
     np.savez(folder / "tensors.npz", x=x, w=np.full((1, 1, 1), 2, "f4"))
     np.savez(folder / "gradients.npz", x=x, y=np.ones_like(x))
@@ -55,6 +56,7 @@ def furnish(folder):
     np.save(folder / "wrong.npy", 3 * x)
     (folder / "cases.txt").write_text("# Two cases\nfwd x=1x2x5 w=3x2x2\nwgrad x=1x2x5 w=3x2x2\n")
     (folder / "shapes.toml").write_text(_SHAPES)
+    (folder / "train.py").write_text("import torch\n\ntorch.nn.Conv1d(2, 3, 2)(torch.ones(1, 2, 5))\n")
     return folder
 
 
@@ -79,10 +81,11 @@ def command(arguments, folder, **variables):
         contextlib.redirect_stderr(err),
         mock.patch.object(sys, "argv", ["convfuzz", *map(str, arguments)]),
         mock.patch.dict(os.environ, _environment(variables), clear=True),
+        catching_signals() as interrupter,
     ):
         status = 0
         try:
-            main()
+            run_command(interrupter)
         except SystemExit as ending:
             status = int(ending.code or 0)
         out.seek(0)
@@ -123,23 +126,14 @@ def flags(name):
     return found
 
 
-def key_types(value, path=""):
-    """The keys of a JSON record at every depth, as `path: type`. A null says only that its key is there."""
-    if isinstance(value, list):
-        return {each for item in value if isinstance(item, dict) for each in key_types(item, f"{path}[]")}
-    found = set()
-    for key, item in value.items():
-        found.add(f"{path}.{key}")
-        if item is not None:
-            found.add(f"{path}.{key}: {_JSON_TYPES[type(item)]}")
-        if isinstance(item, dict | list) and key not in _TALLIES:
-            found |= key_types(item, f"{path}.{key}")
-    return found
+def key_types(records):
+    """The keys of JSON records, each also as `key: type`. A null says only that its key is there."""
+    pairs = [pair for record in records for pair in record.items()]
+    typed = {f"{key}: {_JSON_TYPES[type(value)]}" for key, value in pairs if value is not None}
+    return typed | {key for key, _ in pairs}
 
 
 _JSON_TYPES = {bool: "bool", int: "number", float: "number", str: "string", list: "list", dict: "object"}
-# The keys of these objects are data.
-_TALLIES = {"verdicts", "dismissed", "damaged"}
 
 
 def parameters(function):
@@ -150,8 +144,8 @@ def parameters(function):
 
 
 def attributes(case):
-    names = "op mode dtype compute layout fuse data x w y stride dilation pad_before pad_after xgap ygap"
-    names += " offset groups alpha beta threads seed tf32 density plan"
+    names = "op mode dtype out compute layout fuse data x w y stride dilation pad_before pad_after xgap ygap"
+    names += " offset groups alpha beta threads seed tf32"
     return {"line": str(case)} | {name: json.loads(json.dumps(getattr(case, name))) for name in names.split()}
 
 

@@ -1,13 +1,14 @@
-"""What release 2ad9dcd stored opens whole, and its unfinished campaign goes on."""
+"""What each release stored opens whole, and its unfinished campaign goes on."""
 
 import shutil
 
 import pytest
-from release.surface import HERE, command, expected, finish, key_types, process
+from release.surface import HERE, command, expected, finish, furnish, key_types, process
 
 # What was stored, as against what is worded or worked out at each reading.
 STORED = {"id", "case", "plan", "verdict", "target", "state", "note", "link", "environment", "found_at"}
 STORED |= {"hits", "original", "recurred", "attempts", "history", "passing", "detail", "campaign", "evidence"}
+FORMATS = ["format-1", "format-2"]
 
 
 def records(folder, *words):
@@ -23,7 +24,7 @@ def holds(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("name", ["corpus", "shipped"])
+@pytest.mark.parametrize("name", [*FORMATS, "shipped"])
 def test_every_row_is_read_and_no_file_is_changed(name, tmp_path):
     copy, then = shutil.copytree(HERE / name, tmp_path / "copy"), expected(name)
     faults = records(tmp_path, "list", "--corpus", copy)
@@ -42,15 +43,27 @@ def test_every_id_that_was_shipped_still_opens_in_the_shipped_corpus(tmp_path):
         assert id in records(tmp_path, "show", id, "--corpus", "shipped")[0]["ids"]
 
 
-@pytest.mark.parametrize("name", expected("corpus")["shown"])
-def test_a_fault_or_pending_failure_shows_what_was_stored(name, folder):
-    then = expected("corpus")["shown"][name]
-    [now] = records(folder, "show", then["id"][:6])
+@pytest.mark.parametrize(("name", "location"), [("format-2", "convfuzz-corpus"), ("shipped-2", "shipped")])
+def test_faults_keep_their_ids_findings_and_marks(name, location, folder):
+    now = {
+        each["id"]: [each["state"], *each["ids"]] for each in records(folder, "list", "--corpus", location)
+    }
+    assert {id: now.get(id) for id in expected(name)["faults"]} == expected(name)["faults"]
+
+
+@pytest.mark.parametrize(
+    ("corpus", "name"), [(each, name) for each in FORMATS for name in expected(each)["shown"]]
+)
+def test_a_fault_or_pending_failure_shows_what_was_stored(corpus, name, tmp_path):
+    then = expected(corpus)["shown"][name]
+    [now] = records(furnish(tmp_path, corpus), "show", then["id"][:6])
     assert {key: now.get(key) for key in then.keys() & STORED if not holds(now.get(key), then[key])} == {}
 
 
-def test_the_unfinished_campaign_resumes(folder):
-    then, pending = expected("corpus")["unfinished"], expected("corpus")["shown"]["pending"]
+@pytest.mark.parametrize("corpus", FORMATS)
+def test_the_unfinished_campaign_resumes(corpus, tmp_path):
+    folder, keys = furnish(tmp_path, corpus), expected("format-2")["unfinished"]["keys"]
+    then, pending = expected(corpus)["unfinished"], expected(corpus)["shown"]["pending"]
     done = finish(
         process(["run", "--resume", "--target", "kernel.py:floods", "--workers=1", "--json"], folder)
     )
@@ -64,7 +77,7 @@ def test_the_unfinished_campaign_resumes(folder):
     assert summary["met"]
     assert {"fault", "summary"} <= {record["event"] for record in done.records}
     for record in done.records:
-        assert set(then["keys"].get(record["event"], ())) - key_types([record]) == set()
+        assert set(keys.get(record["event"], ())) - key_types([record]) == set()
 
     device = summary["environments"][-1]["label"].partition(" on ")[2]
     if pending["environment"].endswith(f" on {device}"):

@@ -1,4 +1,4 @@
-"""A program written against the Python names of release 2ad9dcd keeps working, on the same data."""
+"""A program written against the Python names of release 3697867 keeps working, on the same data."""
 
 import dataclasses
 import pickle
