@@ -10,7 +10,7 @@ from pathlib import Path
 
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import SHIPPED, Corpus
-from convfuzz.model.fault import Fault
+from convfuzz.records.fault import Fault
 
 
 def campaign(corpus: Path, options: list[str]) -> dict:

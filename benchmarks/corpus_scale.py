@@ -23,10 +23,10 @@ from convfuzz.case.case import Case
 from convfuzz.corpus.files import keys_of
 from convfuzz.corpus.store import SHIPPED, Corpus
 from convfuzz.corpus.tables import HITS, PENDING
-from convfuzz.model.environment import Environment
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.environment import Environment
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 
 FINDINGS = 50
 PLANS_OF_A_FAILING_CASE = 4

@@ -32,16 +32,16 @@ from convfuzz.case.kinds import DataKind
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import SHIPPED, Corpus
 from convfuzz.generate.config import load_config
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.messages import JobCost, JobResult
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.needs import values_by_need
 from convfuzz.targets.base import Unsupported
 from convfuzz.targets.cudnn.backend import backend_plans
 from convfuzz.targets.cudnn.descriptors import Descriptors
 from convfuzz.targets.cudnn.library import open_library
 from convfuzz.targets.registry import kind_of
-from convfuzz.triage.known import Known
-from convfuzz.triage.needs import values_by_need
 
 H200 = Path(__file__).parents[1] / "tests/targets/h200.json"
 # These give about the pace that docs/benchmarks.md has for a default campaign.

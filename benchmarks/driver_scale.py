@@ -28,9 +28,9 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.farm import proxy
 from convfuzz.farm.opening import open_farm
 from convfuzz.generate.config import load_config
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 from convfuzz.targets.registry import resolve
 
 FAULTS = 20

@@ -11,8 +11,8 @@ from dataclasses import fields, replace
 from typing import NamedTuple
 
 from convfuzz.case.case import Case
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Evidence, Run, Verdict
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Evidence, Run, Verdict
 
 # Simulated seconds: about 50 cases a second, as one process does on a GPU.
 CASE_SECONDS = 0.004

@@ -16,7 +16,7 @@ from corpus_scale import ENVIRONMENT, random_case
 
 from convfuzz.campaign.messages import BatchResult, BatchTask, FailingRun, InvestigateResult
 from convfuzz.farm import client
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.run import Run, Verdict
 
 SETTINGS_VARIABLE = "CONVFUZZ_SIMULATION"
 """Names a file with the pickled arguments of `Pretenders`."""

@@ -12,8 +12,8 @@ from typing import Any
 import hypothesis
 
 from convfuzz.case.case import Case
-from convfuzz.model.run import Verdict
 from convfuzz.oracle.explain import explain
+from convfuzz.records.run import Verdict
 from convfuzz.runner.child.jobs import JobRunner
 from convfuzz.runner.child.serve import make_lanes
 from convfuzz.runner.lane import Lane

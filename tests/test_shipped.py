@@ -10,10 +10,10 @@ from driving import convfuzz
 
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.fault import Harm
-from convfuzz.model.kind import Kind
+from convfuzz.records.fault import Harm
+from convfuzz.records.kind import Kind
+from convfuzz.regions.conditions import describe
 from convfuzz.targets.registry import kind_of
-from convfuzz.triage.region import describe
 
 ROOT = Path(__file__).parents[1]
 MANUAL = (ROOT / "docs/faults.md").read_text()

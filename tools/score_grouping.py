@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convfuzz.corpus.store import Corpus
-from convfuzz.triage.group import Grouping
+from convfuzz.sameness.grouping import Grouping
 
 
 class Score(NamedTuple):

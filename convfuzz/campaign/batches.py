@@ -10,17 +10,17 @@ from collections.abc import Iterable, Iterator
 import psutil
 
 from convfuzz.campaign.frontiers import Frontier, frontier_of, frontier_of_shape
-from convfuzz.campaign.messages import BatchResult, BatchTask, FailingRun, Role, WorkerSetup
+from convfuzz.campaign.messages import BatchResult, BatchTask, Duty, FailingRun, WorkerSetup
 from convfuzz.campaign.planning import JobPlanner
 from convfuzz.case.case import Case
 from convfuzz.errors import InvalidCase
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.messages import Job, JobCost, JobResult, avoid_key
 from convfuzz.runner.sandbox import GivenUp, InternalError, Sandbox
 from convfuzz.runner.status import PHASE_NAMES, Phase
-from convfuzz.triage.known import Matcher
+from convfuzz.sameness.matching import Matcher
 
 # A batch that has had this many times its time takes on no more cases, so that another worker can have them.
 _LATE = 2.0
@@ -43,7 +43,7 @@ class BatchRunner:
     def __init__(self, sandbox: Sandbox, setup: WorkerSetup) -> None:
         assert setup.config is not None
         self._sandbox, self._sharing = sandbox, setup.sharing
-        self.role = Role.ANY
+        self.duty = Duty.ANY
         self._listed = len(setup.config.listing)
         self._planner = JobPlanner(sandbox, setup, self._crashing_engines)
         self._findings: dict[str, Finding] = {}
@@ -71,7 +71,7 @@ class BatchRunner:
     def run(self, batch: BatchTask) -> BatchResult:
         totals, began = BatchResult(findings_known=len(self._findings)), time.monotonic()
         totals.stands_for = self._sharing / self._sandbox.sharing
-        self._planner.begin_batch(self.role)
+        self._planner.begin_batch(self.duty)
         if batch.advice is not None:
             totals.lessons = self._planner.exchange(batch.advice)
             met = (finding.run for id, finding in self._findings.items() if id in batch.advice.met)

@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from convfuzz.campaign.batches import HALTING_SECONDS
+from convfuzz.campaign.duties import Duties
 from convfuzz.campaign.failures import FailureTracker
 from convfuzz.campaign.messages import (
     Answered,
     BatchResult,
     BatchTask,
+    DutyTask,
     Event,
     Farm,
     InvestigateResult,
@@ -19,18 +21,16 @@ from convfuzz.campaign.messages import (
     Joined,
     Left,
     ReplayTask,
-    RoleTask,
     TaskError,
     Update,
 )
-from convfuzz.campaign.roles import Roles
 from convfuzz.campaign.scheduler import Scheduler
 from convfuzz.campaign.state import CampaignState
 from convfuzz.campaign.write_buffer import WriteBuffer
 from convfuzz.corpus.store import Corpus, CorpusWriteError
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Fault
-from convfuzz.model.replay import Replay
+from convfuzz.records.fault import Fault
+from convfuzz.records.replay import Replay
 
 _TICK_SECONDS = 0.1
 _URGENT_SECONDS = 0.25
@@ -80,7 +80,7 @@ class Campaign:
         self.tracker = FailureTracker(corpus, state, self.writes)
         self.tracker.updates.insert(0, Update(tensors=tensors))
         self.scheduler = Scheduler(
-            farm, state, self.tracker, lines, Roles(giant_share if lines is None else 0.0)
+            farm, state, self.tracker, lines, Duties(giant_share if lines is None else 0.0)
         )
         self.interrupted = False
         self.sandbox_memory = 0
@@ -143,9 +143,9 @@ class Campaign:
     def _over(self) -> bool:
         now, scheduler, tracker = self._clock(), self.scheduler, self.tracker
         if scheduler.searching:
-            covered = all(self.state.coverage[kind].ranges.complete for kind in scheduler.kinds)
+            covered = all(self.state.coverage[env_id].ranges.complete for env_id in scheduler.env_ids)
             out_of_time = self._search_ends is not None and now >= self._search_ends
-            if not (out_of_time or (covered and scheduler.kinds and not self._farm.expecting)):
+            if not (out_of_time or (covered and scheduler.env_ids and not self._farm.expecting)):
                 return False
             scheduler.halt()
             tracker.queue.closing = True
@@ -166,7 +166,7 @@ class Campaign:
         return not (
             scheduler.unanswered.total()
             or tracker.refilling
-            or any(map(tracker.queue.has_work, scheduler.kinds))
+            or any(map(tracker.queue.has_work, scheduler.env_ids))
             or any(map(scheduler.runnable, tracker.replays))
             or (waiting and self._farm.expecting)
         )
@@ -179,7 +179,7 @@ class Campaign:
                 self._origin = now - event.load_seconds - self.state.seconds
                 if self.state.time_left is not None:
                     self._search_ends = now + self.state.time_left
-            if event.environment.id not in self.scheduler.kinds:
+            if event.environment.id not in self.scheduler.env_ids:
                 self._listener.testing(event.environment.label)
             self.scheduler.join(event, self.state.cover(event.environment))
         elif isinstance(event, Left):
@@ -195,7 +195,7 @@ class Campaign:
         if isinstance(answer, TaskError):
             self.scheduler.give_back(worker, task, now)
             self._farm_error(answer.words)
-            if isinstance(task, BatchTask | RoleTask):
+            if isinstance(task, BatchTask | DutyTask):
                 worker.note_error(now)
             if self.scheduler.all_failing:
                 raise UserError(f"The workers can't run cases: {answer.words}")
@@ -216,9 +216,9 @@ class Campaign:
         elif isinstance(task, InvestigateTask) and isinstance(answer, InvestigateResult):
             self.tracker.conclude(task.failure, answer, now)
         elif isinstance(task, ReplayTask) and isinstance(answer, Replay):
-            self.tracker.add_replay(task, answer, worker.kind)
-        elif isinstance(task, RoleTask):
-            self.scheduler.confirm_role(worker, task.role)
+            self.tracker.add_replay(task, answer, worker.env_id)
+        elif isinstance(task, DutyTask):
+            self.scheduler.confirm_duty(worker, task.duty)
 
     def _farm_error(self, words: str) -> None:
         self.state.farm_errors += 1

@@ -16,14 +16,14 @@ from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.model.run import best_rank, by_rank
+from convfuzz.history.change import is_right
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.run import best_rank, by_rank
+from convfuzz.sameness.matching import Matcher
 from convfuzz.triage.baseline import UNCOMPARED
-from convfuzz.triage.known import Matcher
-from convfuzz.triage.upgrade import is_right
 
 # A finding's 1st, 8th, 64th... hit in a campaign is investigated, since another fault may hide in its region.
 AUDIT_EVERY = 8
@@ -37,7 +37,7 @@ class QueuedReplay(NamedTuple):
     """A replay for a worker of this kind of environment: any for a baseline, else one on another unit."""
 
     task: ReplayTask
-    kind: str
+    env_id: str
     unit: str = ""
     tries: int = 3
 
@@ -70,7 +70,7 @@ class FailureTracker:
             self._pending() if state.cases or self.settling else None
         )
         for finding in filter(None, map(self._findings.get, state.met)):
-            self._try_on_baseline(finding, self._kind_that_met(finding))
+            self._try_on_baseline(finding, self._environment_that_met(finding))
             if not finding.suspect_hardware:
                 self._try_on_another_unit(finding)
 
@@ -162,11 +162,11 @@ class FailureTracker:
         if not item.audit:
             self.queue.add(item)
 
-    def add_replay(self, task: ReplayTask, replay: Replay, kind: str) -> None:
+    def add_replay(self, task: ReplayTask, replay: Replay, env_id: str) -> None:
         """Takes a replay from a worker of that kind of environment."""
         finding = self._findings[task.finding.id]
         if task.on_baseline:
-            replay = self.on_baseline[finding.id] = dataclasses.replace(replay, baseline_for=kind)
+            replay = self.on_baseline[finding.id] = dataclasses.replace(replay, baseline_for=env_id)
             self._writes.replays.append(replay)
             self._store(dataclasses.replace(finding, baseline=replay.status.value))
         elif replay.status is ReplayStatus.FIXED:
@@ -246,16 +246,16 @@ class FailureTracker:
         steady = not finding.flaky and finding.run.verdict not in UNCOMPARED
         return self._state.options.has_baseline and steady and not is_right(self.on_baseline.get(finding.id))
 
-    def _kind_that_met(self, finding: Finding) -> str:
+    def _environment_that_met(self, finding: Finding) -> str:
         """The environment in which to replay it. An earlier campaign's may have no node in this one."""
         coverage = self._state.coverage
         if finding.environment.id in coverage:
             return finding.environment.id
-        return max(coverage, key=lambda kind: coverage[kind].verdicts[finding.run.verdict])
+        return max(coverage, key=lambda env_id: coverage[env_id].verdicts[finding.run.verdict])
 
-    def _try_on_baseline(self, finding: Finding, kind: str) -> None:
+    def _try_on_baseline(self, finding: Finding, env_id: str) -> None:
         if self._state.options.has_baseline:
-            self.replays.append(QueuedReplay(ReplayTask(finding, on_baseline=True), kind))
+            self.replays.append(QueuedReplay(ReplayTask(finding, on_baseline=True), env_id))
 
     def _try_on_another_unit(self, finding: Finding) -> None:
         if unit := finding.environment.unit:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from convfuzz.case.case import Case
 from convfuzz.generate.giants import is_giant
-from convfuzz.model.run import Run
+from convfuzz.records.run import Run
 from convfuzz.runner.totals import Totals
 
 # From these values on a parameter is extreme: few layers of real networks reach them.

@@ -12,9 +12,9 @@ from convfuzz.campaign.tally import Tally
 from convfuzz.case.case import Case
 from convfuzz.generate.config import Config
 from convfuzz.generate.signals import Note
-from convfuzz.model.environment import Environment
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.run import Run
+from convfuzz.records.environment import Environment
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.run import Run
 from convfuzz.targets.spec import TargetSpec
 
 # Long enough that a round trip to the driver is nothing beside it, short enough that little is ever at risk.
@@ -23,7 +23,7 @@ BATCH_SECONDS = 1.0
 GIANT_WORKERS = 2
 
 
-class Role(Enum):
+class Duty(Enum):
     """What a worker is for."""
 
     ANY = auto()
@@ -101,14 +101,14 @@ class ReplayTask(NamedTuple):
     on_baseline: bool = False
 
 
-class RoleTask(NamedTuple):
+class DutyTask(NamedTuple):
     """Its answer is None."""
 
-    role: Role
+    duty: Duty
 
 
 TriageTask = InvestigateTask | ReplayTask
-Task = BatchTask | TriageTask | RoleTask
+Task = BatchTask | TriageTask | DutyTask
 
 
 class FailingRun(NamedTuple):

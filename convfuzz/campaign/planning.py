@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from convfuzz.campaign.compiling import CompileTimes
 from convfuzz.campaign.costs import EngineCosts
 from convfuzz.campaign.frontiers import Frontier
-from convfuzz.campaign.messages import Advice, BatchTask, Lessons, Role, WorkerSetup
+from convfuzz.campaign.messages import Advice, BatchTask, Duty, Lessons, WorkerSetup
 from convfuzz.case.case import Case
 from convfuzz.errors import UserError
 from convfuzz.generate.chooser import Chooser
@@ -99,13 +99,13 @@ class JobPlanner:
         self._compiling = {has_extras: _Budget() for has_extras in (False, True)}
         # The workers of a GPU start with different debts, so that their giants come one after another.
         self._giant_credit = -random.random() * _SHARED_GIANT_SECONDS
-        self._role = Role.ANY
+        self._duty = Duty.ANY
         self._room: Room | None = None
 
-    def begin_batch(self, role: Role) -> None:
+    def begin_batch(self, duty: Duty) -> None:
         """Measures the room for giants if one may come. The sandbox can't say it once jobs are under way."""
-        if role is not self._role:
-            self._role, self._room = role, None
+        if duty is not self._duty:
+            self._duty, self._room = duty, None
             self._giant_credit = -random.random() * _SHARED_GIANT_SECONDS
         if self._room is None and self._giant_is_due:
             self._room = self._measure_room()
@@ -247,9 +247,9 @@ class JobPlanner:
 
     @property
     def _giant_is_due(self) -> bool:
-        if self._config.giant_share == 1 or self._role is Role.GIANTS:
+        if self._config.giant_share == 1 or self._duty is Duty.GIANTS:
             return True
-        mixes = self._role is Role.ANY and mixed_giant_share(self._config, self._sandbox.spec) > 0
+        mixes = self._duty is Duty.ANY and mixed_giant_share(self._config, self._sandbox.spec) > 0
         return mixes and self._giant_credit > 0 and self._sandbox.environment.on_gpu
 
     def _measure_room(self) -> Room:

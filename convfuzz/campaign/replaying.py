@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from convfuzz.campaign.messages import Answered, Farm, Joined, Left, Notice, ReplayTask, TaskError, Update
 from convfuzz.errors import UserError
-from convfuzz.model.finding import Finding
-from convfuzz.model.replay import Replay
+from convfuzz.records.finding import Finding
+from convfuzz.records.replay import Replay
 
 _TICK_SECONDS = 0.1
 _TRIES = 3
@@ -27,11 +27,11 @@ def replay_everywhere(
 
     def retry(worker: int, reason: str) -> None:
         if finding := busy.pop(worker, None):
-            kind = workers[worker].environment.id
-            tries[kind, finding.id] += 1
-            if tries[kind, finding.id] >= _TRIES:
+            env_id = workers[worker].environment.id
+            tries[env_id, finding.id] += 1
+            if tries[env_id, finding.id] >= _TRIES:
                 raise UserError(f"Fault {finding.id} can't be replayed on {workers[worker].node}: {reason}")
-            waiting[kind].append(finding)
+            waiting[env_id].append(finding)
 
     while not workers or busy or farm.expecting:
         for event in farm.events(_TICK_SECONDS):

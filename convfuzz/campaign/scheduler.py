@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from convfuzz.campaign.duties import Duties
 from convfuzz.campaign.failures import FailureTracker, QueuedReplay
 from convfuzz.campaign.frontiers import Frontier
 from convfuzz.campaign.messages import (
@@ -12,22 +13,21 @@ from convfuzz.campaign.messages import (
     Advice,
     BatchResult,
     BatchTask,
+    Duty,
+    DutyTask,
     Farm,
     InvestigateTask,
     Joined,
     ReplayTask,
-    Role,
-    RoleTask,
     Task,
     TriageTask,
 )
-from convfuzz.campaign.roles import Roles
 from convfuzz.campaign.state import CampaignState, Coverage
 from convfuzz.campaign.worker import cases_of
 from convfuzz.case.case import Case
 from convfuzz.generate.giants import is_giant
-from convfuzz.model.environment import Environment
-from convfuzz.model.finding import Failure
+from convfuzz.records.environment import Environment
+from convfuzz.records.finding import Failure
 
 # A call through Ray costs the driver most of a millisecond, so a large farm gets longer batches.
 _BATCHES_PER_SECOND = 250
@@ -56,7 +56,7 @@ class WorkerState:
     id: int
     node: str
     environment: Environment
-    kind: str
+    env_id: str
     """The environment's id."""
     coverage: Coverage
     tasks: list[Task] = field(default_factory=list)
@@ -90,10 +90,10 @@ class Scheduler:
         state: CampaignState,
         tracker: FailureTracker,
         lines: Sequence[str] | None,
-        roles: Roles,
+        duties: Duties,
     ) -> None:
         self._farm, self._state, self._tracker, self._lines = farm, state, tracker, lines
-        self._roles = roles
+        self._duties = duties
         self.workers: dict[int, WorkerState] = {}
         self.units: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """For each environment's id, the workers on each of its GPUs."""
@@ -109,31 +109,31 @@ class Scheduler:
         self._assigned_at: float | None = None
 
     @property
-    def kinds(self) -> list[str]:
-        return [kind for kind, units in self.units.items() if units]
+    def env_ids(self) -> list[str]:
+        return [env_id for env_id, units in self.units.items() if units]
 
     @property
     def all_failing(self) -> bool:
-        active = (worker for worker in self.workers.values() if worker.id not in self._roles.idle)
+        active = (worker for worker in self.workers.values() if worker.id not in self._duties.idle)
         return all(worker.errors_in_a_row >= _MOST_ERRORS for worker in active)
 
     @property
     def _active(self) -> int:
-        return len(self.workers) - len(self._roles.idle)
+        return len(self.workers) - len(self._duties.idle)
 
     def join(self, joined: Joined, coverage: Coverage) -> None:
         worker = WorkerState(joined.worker, joined.node, joined.environment, joined.environment.id, coverage)
         self.workers[worker.id] = self._free[worker.id] = worker
-        self.units[worker.kind][worker.environment.unit] += 1
+        self.units[worker.env_id][worker.environment.unit] += 1
         self.nodes[worker.environment.unit] = worker.node
-        self._roles.join(worker.id, worker.kind, worker.environment.unit)
+        self._duties.join(worker.id, worker.env_id, worker.environment.unit)
 
     def leave(self, id: int, now: float) -> None:
         worker = self.workers[id]
         for task in list(worker.tasks):
             self.give_back(worker, task, now)
-        self.units[worker.kind] -= Counter([worker.environment.unit])
-        self._roles.leave(id)
+        self.units[worker.env_id] -= Counter([worker.environment.unit])
+        self._duties.leave(id)
         self._free.pop(id, None)
         del self.workers[id]
 
@@ -158,8 +158,8 @@ class Scheduler:
         if isinstance(task, ReplayTask):
             del self._replays[worker.id]
 
-    def confirm_role(self, worker: WorkerState, role: Role) -> None:
-        self._roles.confirm(worker.id, role)
+    def confirm_duty(self, worker: WorkerState, duty: Duty) -> None:
+        self._duties.confirm(worker.id, duty)
         worker.batch = _FIRST_BATCH
 
     def halt(self) -> None:
@@ -170,18 +170,18 @@ class Scheduler:
     def assign(self, now: float, triage_seconds: float) -> None:
         """Gives a task to each worker that has room for one."""
         self._count_time(now)
-        self._roles.review(now, self._giant_weight)
+        self._duties.review(now, self._giant_weight)
         no_triage: set[tuple[str, str]] = set()
         # Those with nothing to do come first: they get triage, and a batch, before any gets a second.
         for worker in sorted(self._free.values(), key=lambda each: len(each.tasks)):
             if now < worker.resting_until and self.searching:
                 continue
-            if (role := self._roles.wanted(worker.id)) is not self._roles.held(worker.id):
-                self._submit(worker, RoleTask(role))
+            if (duty := self._duties.wanted(worker.id)) is not self._duties.held(worker.id):
+                self._submit(worker, DutyTask(duty))
                 continue
-            if not self._roles.may_work(worker.id):
+            if not self._duties.may_work(worker.id):
                 continue
-            place = (worker.kind, worker.environment.unit)
+            place = (worker.env_id, worker.environment.unit)
             if place not in no_triage and self._may_triage(worker):
                 if task := self._triage(worker, now, triage_seconds):
                     self._submit(worker, task)
@@ -195,16 +195,16 @@ class Scheduler:
         return bool(self._units_to_replay(queued))
 
     def _units_to_replay(self, queued: QueuedReplay) -> set[str]:
-        able = self._units_with_room(queued.kind, cases_of(queued.task.finding))
+        able = self._units_with_room(queued.env_id, cases_of(queued.task.finding))
         return set(able) if queued.task.on_baseline else set(able) - {queued.unit}
 
-    def _units_with_room(self, kind: str, cases: Iterable[Case]) -> Collection[str]:
+    def _units_with_room(self, env_id: str, cases: Iterable[Case]) -> Collection[str]:
         """The GPUs whose workers can run these cases. Where giants have their own, no other holds one."""
-        own = self._roles.giant_units(kind)
-        return own if own and any(map(is_giant, cases)) else self.units[kind]
+        own = self._duties.giant_units(env_id)
+        return own if own and any(map(is_giant, cases)) else self.units[env_id]
 
-    def _giant_weight(self, kind: str) -> float:
-        return self._state.coverage[kind].learning.yields.weights().get(Frontier.GIANTS, 1.0)
+    def _giant_weight(self, env_id: str) -> float:
+        return self._state.coverage[env_id].learning.yields.weights().get(Frontier.GIANTS, 1.0)
 
     def _count_time(self, now: float) -> None:
         elapsed, self._assigned_at = now - (now if self._assigned_at is None else self._assigned_at), now
@@ -233,16 +233,16 @@ class Scheduler:
 
         def is_ours(failure: Failure) -> bool:
             """A failure waits for the GPU that saw it, while that is there and has room for it."""
-            able, seen_on = self._units_with_room(worker.kind, [failure.run.case]), failure.environment.unit
+            able, seen_on = self._units_with_room(worker.env_id, [failure.run.case]), failure.environment.unit
             return unit == seen_on if seen_on in able else unit in able
 
         for place, queued in enumerate(replays):
-            if queued.kind == worker.kind and unit in self._units_to_replay(queued):
+            if queued.env_id == worker.env_id and unit in self._units_to_replay(queued):
                 self._replays[worker.id], worker.activity = replays.pop(place), REPLAYS
                 return queued.task
         if not self.investigating:
             return None
-        if not (taken := self._tracker.queue.take(worker.kind, is_ours, now, not self._may_repeat(worker))):
+        if not (taken := self._tracker.queue.take(worker.env_id, is_ours, now, not self._may_repeat(worker))):
             return None
         item, promising = taken
         worker.activity = NEW_FAILURES if promising else REPEATS

@@ -12,9 +12,9 @@ from convfuzz.campaign.messages import BatchResult
 from convfuzz.campaign.tally import Tally
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
-from convfuzz.model.checkpoint import Checkpoint
-from convfuzz.model.environment import Environment
-from convfuzz.model.stamps import now
+from convfuzz.records.checkpoint import Checkpoint
+from convfuzz.records.environment import Environment
+from convfuzz.records.stamps import now
 
 _MOST_STALLED = 20
 

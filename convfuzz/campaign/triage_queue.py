@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from convfuzz.model.finding import Failure
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.finding import Failure
+from convfuzz.records.run import Run, Verdict
 
 # The cheapest failures of a bucket wait in memory, and the others only in the corpus.
 KEPT = 32
@@ -61,13 +61,13 @@ class TriageQueue:
             bucket.overflowed |= not bucket.waiting.pop().audit
 
     def take(
-        self, kind: str, is_ours: Callable[[Failure], bool], now: float, only_promising: bool = False
+        self, env_id: str, is_ours: Callable[[Failure], bool], now: float, only_promising: bool = False
     ) -> tuple[QueuedFailure, bool] | None:
         """The next failure for a worker of that kind of environment, and whether it is promising."""
         # Engines that fail one case alike mostly share a cause, so they wait for the first one's finding.
         under_way = {_case_key(each.taken.failure) for each in self._buckets.values() if each.taken}
         best: tuple[tuple[object, ...], _Bucket, int] | None = None
-        for bucket in self._open(kind):
+        for bucket in self._open(env_id):
             if bucket.taken or not bucket.waiting or (now < bucket.resting_until and not self.closing):
                 continue
             # If the cheapest taught nothing, neither will the next cheapest, so the choice moves about.

@@ -7,10 +7,10 @@ from convfuzz.campaign.batches import BatchRunner
 from convfuzz.campaign.messages import (
     GIANT_WORKERS,
     BatchTask,
+    Duty,
+    DutyTask,
     InvestigateResult,
     InvestigateTask,
-    Role,
-    RoleTask,
     Task,
     TaskError,
     TriageTask,
@@ -20,13 +20,13 @@ from convfuzz.campaign.messages import (
 from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.errors import UserError
-from convfuzz.model.environment import Environment
-from convfuzz.model.finding import Finding
+from convfuzz.records.environment import Environment
+from convfuzz.records.finding import Finding
+from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.spec import TargetSpec
 from convfuzz.triage.baseline import spared_by
 from convfuzz.triage.investigate import Dismissed, investigate
-from convfuzz.triage.parameters import is_giant
 from convfuzz.triage.replay import replay_finding
 
 
@@ -55,8 +55,8 @@ class Worker:
             if isinstance(task, BatchTask):
                 assert self._batches is not None
                 return self._batches.run(task)
-            if isinstance(task, RoleTask):
-                self._take_role(task.role)
+            if isinstance(task, DutyTask):
+                self._take_duty(task.duty)
                 return None
             return self._triage(task)
         except UserError as error:
@@ -77,14 +77,14 @@ class Worker:
         config = self._setup.config
         return Sandbox(spec, memory_gib=config.memory_gib if config else None, sharing=self._sharing)
 
-    def _take_role(self, role: Role) -> None:
+    def _take_duty(self, duty: Duty) -> None:
         assert self._batches is not None
-        sharing = min(GIANT_WORKERS, self._setup.sharing) if role is Role.GIANTS else self._setup.sharing
-        if sharing != self._sharing or role is Role.IDLE:
+        sharing = min(GIANT_WORKERS, self._setup.sharing) if duty is Duty.GIANTS else self._setup.sharing
+        if sharing != self._sharing or duty is Duty.IDLE:
             self._sharing = sharing
             for sandbox in (self._sandbox, *self._triage_sandboxes.values()):
                 sandbox.share(sharing)
-        self._batches.role = role
+        self._batches.duty = duty
 
     def _learn(self, updates: Iterable[Update]) -> None:
         for item in updates:
@@ -115,7 +115,7 @@ class Worker:
                 known = list(self._findings.values())
                 outcome = investigate(sandbox, task.failure, known, task.seconds, spared or bool)
             is_known = isinstance(outcome, Finding) and outcome.id in self._findings
-            if (is_known or not is_wanted) and not is_giant(run.case):
+            if (is_known or not is_wanted) and not is_heavy(run.case):
                 # Explaining a small case takes less time than a restart, and leaves little memory behind.
                 to_clear = []
             elif isinstance(outcome, Finding) and not outcome.history:

@@ -1,9 +1,9 @@
 """Gathers what a campaign learns, and writes it to the corpus in an order that a kill can't hurt."""
 
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.checkpoint import Checkpoint
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.replay import Replay
+from convfuzz.records.checkpoint import Checkpoint
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.replay import Replay
 
 # Each write is a file, so hits wait for the next checkpoint unless there are this many.
 _MOST_HITS = 5_000

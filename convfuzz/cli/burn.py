@@ -12,7 +12,7 @@ from convfuzz.commands.burn import Burn, burn_everywhere
 from convfuzz.commands.gate import Exit
 from convfuzz.commands.inputs import hold_tensors, one_case
 from convfuzz.errors import UserError
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 from convfuzz.views.facts import counted

@@ -23,8 +23,8 @@ from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.check import Tally, confirmed_runs, given_cases, input_hashes, judge_file, weigh
 from convfuzz.errors import UserError
 from convfuzz.importers.messages import Skipped
-from convfuzz.model.kind import Kind
-from convfuzz.model.run import Run, Verdict, by_rank
+from convfuzz.records.kind import Kind
+from convfuzz.records.run import Run, Verdict, by_rank
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import EVERY_ENGINE, OFFERED
 from convfuzz.targets.registry import kind_of, resolve

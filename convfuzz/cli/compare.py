@@ -11,9 +11,9 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, FailOnOption, Jso
 from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.compare import compare
 from convfuzz.commands.replay import Replayer
-from convfuzz.model.fault import Fault, MarkState
-from convfuzz.triage.upgrade import Effect, Upgrade, worst
-from convfuzz.triage.versions import Change, Row, Series, rows_by_fault
+from convfuzz.history.change import Effect, Upgrade, worst
+from convfuzz.history.table import Change, Row, Series, rows_by_fault
+from convfuzz.records.fault import Fault, MarkState
 from convfuzz.views.facts import harm_words, run_record
 from convfuzz.views.titles import title
 

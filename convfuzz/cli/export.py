@@ -13,7 +13,7 @@ from convfuzz.corpus import catalog
 from convfuzz.export.folder import FRAMEWORK_SECONDS, export
 from convfuzz.export.report import REPORT
 from convfuzz.export.running import Execution, ProgramStatus
-from convfuzz.triage.versions import spans
+from convfuzz.history.table import spans
 
 _WORDS = {ProgramStatus.FAILED: "fails", ProgramStatus.PASSED: "passes", ProgramStatus.NOT_RUN: "not run"}
 

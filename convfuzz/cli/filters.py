@@ -8,8 +8,8 @@ import typer
 
 from convfuzz.campaign.starting import parse_duration
 from convfuzz.errors import UserError
-from convfuzz.model.kind import Kind
-from convfuzz.model.stamps import now
+from convfuzz.records.kind import Kind
+from convfuzz.records.stamps import now
 from convfuzz.views.overview import Filters
 
 TargetFilter = Annotated[str | None, typer.Option("--target", help="Only this target's faults.")]

@@ -10,8 +10,8 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.fault import Fault, MarkState
-from convfuzz.model.kind import Kind
+from convfuzz.records.fault import Fault, MarkState
+from convfuzz.records.kind import Kind
 from convfuzz.views.facts import counted, harm_words, one_line, some, target_option
 from convfuzz.views.overview import Overview
 

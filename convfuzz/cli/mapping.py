@@ -12,10 +12,10 @@ from convfuzz.cli.output import Output, plain, warn
 from convfuzz.commands.inputs import spec_for
 from convfuzz.commands.mapping import map_fault
 from convfuzz.corpus import catalog
-from convfuzz.model.finding import Finding
-from convfuzz.model.region import SampleStatus
+from convfuzz.records.finding import Finding
+from convfuzz.records.region import SampleStatus
+from convfuzz.regions.conditions import conditions, describe, value_text
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.triage.region import conditions, describe, value_text
 
 _MARKS = {
     SampleStatus.FAILS: ("✗", "red"),

@@ -9,8 +9,8 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
 from convfuzz.commands.faults import fault_or_pending
 from convfuzz.commands.mark import give_up, mark
-from convfuzz.model.fault import MarkState
-from convfuzz.model.finding import Failure
+from convfuzz.records.fault import MarkState
+from convfuzz.records.finding import Failure
 
 _Choice = Literal["open", "known", "ignored"]
 

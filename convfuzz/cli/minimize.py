@@ -21,10 +21,10 @@ from convfuzz.commands.inputs import hold_tensors, read_arguments, spec_for
 from convfuzz.commands.minimize import failures_of, minimize, stored_failure
 from convfuzz.errors import UserError
 from convfuzz.importers.messages import Skipped
-from convfuzz.model.finding import Failure, Finding
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.regions.conditions import condition_sentence, needs
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
-from convfuzz.triage.region import condition_sentence, needs
 from convfuzz.views.facts import counted
 
 _ID = re.compile(r"[0-9a-fA-F]{1,16}")

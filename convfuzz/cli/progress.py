@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from convfuzz.campaign.driver import Campaign
 from convfuzz.campaign.messages import InvestigateTask
 from convfuzz.cli.output import Output, plain, warn
-from convfuzz.model.fault import Fault
+from convfuzz.records.fault import Fault
 from convfuzz.views.campaigns import Novelty
 from convfuzz.views.facts import counted, fault_record
 

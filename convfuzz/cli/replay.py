@@ -22,10 +22,10 @@ from convfuzz.commands.faults import named_faults
 from convfuzz.commands.gate import Exit, Gate
 from convfuzz.commands.inputs import build_and_baseline
 from convfuzz.commands.replay import ReplayedFault, Replayer, ReplayJudge, upgrades_of
-from convfuzz.model.fault import MarkState
-from convfuzz.model.replay import ReplayStatus
+from convfuzz.history.change import Effect, recurs
+from convfuzz.records.fault import MarkState
+from convfuzz.records.replay import ReplayStatus
 from convfuzz.targets.registry import resolve
-from convfuzz.triage.upgrade import Effect, recurs
 from convfuzz.views.facts import counted, harm_words, one_line, run_record
 from convfuzz.views.junit import JunitTest, junit
 from convfuzz.views.titles import effect_words

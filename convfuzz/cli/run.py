@@ -33,7 +33,7 @@ from convfuzz.commands.run import Request, prepare
 from convfuzz.errors import UserError
 from convfuzz.farm.opening import open_farm
 from convfuzz.generate.config import load_config
-from convfuzz.model.stamps import now
+from convfuzz.records.stamps import now
 from convfuzz.targets.spec import TargetSpec
 from convfuzz.views.facts import counted
 

@@ -11,11 +11,11 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, Verbo
 from convfuzz.cli.output import Output
 from convfuzz.commands.faults import fault_or_pending
 from convfuzz.corpus.store import SHIPPED, Corpus
-from convfuzz.model.fault import Fault, MarkState
-from convfuzz.model.finding import Failure
-from convfuzz.model.run import Evidence
-from convfuzz.triage.region import describe
-from convfuzz.triage.signature import signature
+from convfuzz.records.fault import Fault, MarkState
+from convfuzz.records.finding import Failure
+from convfuzz.records.run import Evidence
+from convfuzz.regions.conditions import describe
+from convfuzz.sameness.signature import signature
 from convfuzz.views import facts
 from convfuzz.views.overview import Overview
 from convfuzz.views.pictures import wrong_cells

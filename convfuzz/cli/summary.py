@@ -8,10 +8,10 @@ from convfuzz.cli.output import Output
 from convfuzz.cli.progress import MIB
 from convfuzz.commands.campaign_result import CampaignResult
 from convfuzz.commands.gate import Decision
-from convfuzz.model.fault import Fault, MarkState
-from convfuzz.model.kind import Kind
-from convfuzz.model.run import Verdict
-from convfuzz.triage.upgrade import Effect
+from convfuzz.history.change import Effect
+from convfuzz.records.fault import Fault, MarkState
+from convfuzz.records.kind import Kind
+from convfuzz.records.run import Verdict
 from convfuzz.views.coverage import coverage_lines, coverage_record
 from convfuzz.views.facts import counted, fault_record, harm_words
 from convfuzz.views.titles import effect_words

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from convfuzz.commands.inputs import spec_for
 from convfuzz.commands.replay import Replayer
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Fault
+from convfuzz.history.change import is_right, recurs
+from convfuzz.history.table import for_dating, most_telling, natural, variant
+from convfuzz.records.fault import Fault
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import published_versions
-from convfuzz.triage.upgrade import is_right, recurs
-from convfuzz.triage.versions import for_dating, most_telling, natural, variant
 from convfuzz.views.facts import one_line
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from convfuzz.case.case import Case
 from convfuzz.errors import UserError
 from convfuzz.gpus import gpu_sizes
-from convfuzz.model.run import Run, Verdict, by_rank
+from convfuzz.records.run import Run, Verdict, by_rank
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
 from convfuzz.targets.spec import TargetSpec

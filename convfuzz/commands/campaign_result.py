@@ -12,16 +12,16 @@ from convfuzz.commands.replay import Replayer, build_names
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus, CorpusWriteError
 from convfuzz.generate.config import parse_config
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault, Harm
-from convfuzz.model.finding import Finding
-from convfuzz.model.replay import Replay
-from convfuzz.model.run import Verdict
+from convfuzz.history.change import Effect, Upgrade, finding_effects, recurs, worst
+from convfuzz.history.table import as_result, harm_in, last_passed, met_again, version_table
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault, Harm
+from convfuzz.records.finding import Finding
+from convfuzz.records.replay import Replay
+from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.signature import signature
 from convfuzz.targets.registry import kind_of
-from convfuzz.triage.signature import signature
-from convfuzz.triage.upgrade import Effect, Upgrade, finding_effects, recurs, worst
-from convfuzz.triage.versions import as_result, harm_in, last_passed, met_again, version_table
 from convfuzz.views.campaigns import Novelty, first_finders
 from convfuzz.views.facts import counted
 
@@ -145,10 +145,10 @@ class CampaignResult:
             yield f"the corpus has lost {counted(len(self._lost), 'finding')} that this campaign met"
         if self.pending and self.campaign.tracker.queue.unexamined:
             runs = counted(self.pending, "failing run")
-            queue, kinds = self.campaign.tracker.queue, self.campaign.scheduler.kinds
-            if any(map(queue.has_work, kinds)):
+            queue, env_ids = self.campaign.tracker.queue, self.campaign.scheduler.env_ids
+            if any(map(queue.has_work, env_ids)):
                 yield f"{runs} could not be confirmed in time. Settle them with --resume --time 0"
-            elif any(each.environment.id in kinds for each in queue.held()):
+            elif any(each.environment.id in env_ids for each in queue.held()):
                 yield (
                     f"{runs} could not be run again, for the causes above. If memory was short, settle them "
                     "with --resume --time 0 --workers 1"
@@ -177,7 +177,7 @@ class CampaignResult:
         state = self._state
         # A resumed campaign keeps its earlier environments, but not what it had learned in them.
         searched = {id for id, each in state.coverage.items() if each.learning.combinations}
-        ran_now = searched.union(self.campaign.scheduler.kinds)
+        ran_now = searched.union(self.campaign.scheduler.env_ids)
         met = [(fault, each) for fault in faults for each in fault.findings if each.id in state.met]
         for fault, finding in met:
             if (seen := self._seen_here.get(finding.id)) and seen.environment.id in ran_now:

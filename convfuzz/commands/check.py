@@ -13,9 +13,9 @@ from convfuzz.commands.gate import Decision, Exit
 from convfuzz.commands.inputs import adopt_tensors, hold_tensors, one_case, read_arguments
 from convfuzz.errors import UserError
 from convfuzz.importers.messages import Skipped
-from convfuzz.model.plan import plan_of
-from convfuzz.model.run import Run, Verdict, by_rank
 from convfuzz.oracle.given import judge_result
+from convfuzz.records.plan import plan_of
+from convfuzz.records.run import Run, Verdict, by_rank
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import EVERY_ENGINE, Scope
 from convfuzz.triage.confirm import Dismissed, confirm

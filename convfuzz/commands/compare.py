@@ -11,12 +11,12 @@ from convfuzz.commands.gate import Decision, Exit, Failing, FailOn, Gate
 from convfuzz.commands.replay import Replayer
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Fault
-from convfuzz.model.replay import Replay
+from convfuzz.history.change import Effect, Upgrade, finding_effects, has_verdict, recurs, worst
+from convfuzz.history.table import Column, Series, last_passed, version_table
+from convfuzz.records.fault import Fault
+from convfuzz.records.replay import Replay
 from convfuzz.targets.registry import resolve
 from convfuzz.targets.spec import TargetSpec
-from convfuzz.triage.upgrade import Effect, Upgrade, finding_effects, has_verdict, recurs, worst
-from convfuzz.triage.versions import Column, Series, last_passed, version_table
 from convfuzz.views.facts import some
 
 

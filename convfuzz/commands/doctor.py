@@ -22,8 +22,8 @@ from convfuzz.errors import UserError
 from convfuzz.export.toolchain import Missing, build_command, compilers
 from convfuzz.farm.embedded import version_problem
 from convfuzz.gpus import has_nvidia_gpu
-from convfuzz.model.environment import Environment
-from convfuzz.model.run import Verdict
+from convfuzz.records.environment import Environment
+from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets import registry
 from convfuzz.targets.base import OFFERED

@@ -8,8 +8,8 @@ import numpy as np
 from convfuzz.corpus import catalog, tables
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Failure
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Failure
 from convfuzz.views.facts import some
 
 _NEVER_DECIDE = (tables.HITS, tables.PENDING, tables.DISMISSED, tables.CHECKPOINTS)

@@ -6,9 +6,9 @@ from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 from convfuzz.errors import UserError
+from convfuzz.history.change import Effect
 from convfuzz.importers.messages import Skipped
-from convfuzz.model.fault import Fault, MarkState
-from convfuzz.triage.upgrade import Effect
+from convfuzz.records.fault import Fault, MarkState
 from convfuzz.views.facts import counted, some
 
 _MOST_NAMED = 4

@@ -10,7 +10,7 @@ from convfuzz.case.case import Case
 from convfuzz.case.kinds import Fuse, Op, Role
 from convfuzz.errors import UserError
 from convfuzz.importers.messages import Skipped
-from convfuzz.model.fault import Fault
+from convfuzz.records.fault import Fault
 from convfuzz.targets import registry
 from convfuzz.targets.registry import resolve
 from convfuzz.targets.spec import TargetSpec

@@ -6,11 +6,10 @@ from dataclasses import replace
 from convfuzz.commands.inputs import hold_fault_tensors
 from convfuzz.corpus.store import SHIPPED, Corpus, CorpusWriteError
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Finding
-from convfuzz.model.region import Region
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
+from convfuzz.records.region import KNOB, Region
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.triage import knobs
 from convfuzz.triage.confirm import recur
 from convfuzz.triage.retest import Retester
 from convfuzz.triage.sampling import map_region
@@ -28,7 +27,7 @@ def map_fault(
         raise UserError(f"{fault.id} doesn't fail on {environment.label}, so it has no region here.")
     if not (found_here := environment.id == finding.environment.id):
         # Samples from another environment say nothing of this one. Only `minimize` samples knobs.
-        kept = tuple(each for each in finding.region.sweeps if each.parameter.startswith(knobs.PREFIX))
+        kept = tuple(each for each in finding.region.sweeps if each.parameter.startswith(KNOB))
         finding = replace(finding, region=Region(kept))
     mapped = map_region(
         Retester(sandbox, again.run, again.history, again.tries),

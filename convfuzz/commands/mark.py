@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Fault, Mark, MarkState
-from convfuzz.model.finding import Failure
-from convfuzz.model.link import Link, LinkSource
-from convfuzz.model.stamps import now
-from convfuzz.triage.signature import signature
+from convfuzz.records.fault import Fault, Mark, MarkState
+from convfuzz.records.finding import Failure
+from convfuzz.records.link import Link, LinkSource
+from convfuzz.records.stamps import now
+from convfuzz.sameness.signature import signature
 
 
 def mark(corpus: Corpus, fault: Fault, state: MarkState, note: str | None, link: str | None) -> Mark:

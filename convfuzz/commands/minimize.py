@@ -8,9 +8,9 @@ from convfuzz.corpus import catalog
 from convfuzz.corpus.settling import settle
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.run import Verdict, by_rank
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.run import Verdict, by_rank
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.triage.investigate import Dismissed
 

@@ -16,15 +16,15 @@ from convfuzz.commands.inputs import hold_fault_tensors, spec_for
 from convfuzz.corpus.store import SHIPPED, Corpus, CorpusWriteError
 from convfuzz.errors import UserError
 from convfuzz.farm.opening import open_farm
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault, Harm
-from convfuzz.model.finding import Finding
-from convfuzz.model.replay import Replay, ReplayStatus
+from convfuzz.history.change import Effect, Upgrade, finding_effects, recurs, worst
+from convfuzz.history.table import Series, harm_in, last_passed, most_telling, version_table
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault, Harm
+from convfuzz.records.finding import Finding
+from convfuzz.records.replay import Replay, ReplayStatus
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.spec import TargetSpec
 from convfuzz.triage.replay import replay_finding
-from convfuzz.triage.upgrade import Effect, Upgrade, finding_effects, recurs, worst
-from convfuzz.triage.versions import Series, harm_in, last_passed, most_telling, version_table
 from convfuzz.views.facts import counted, one_line
 
 

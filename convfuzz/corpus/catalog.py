@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from convfuzz.corpus.marks import covering_marks
 from convfuzz.corpus.store import Corpus, no_collection
 from convfuzz.errors import UserError, suggest
-from convfuzz.model.fault import Fault, Hits, MarkState
-from convfuzz.model.finding import Finding
-from convfuzz.model.kind import Kind
-from convfuzz.model.region import Region
-from convfuzz.model.run import best_rank
-from convfuzz.triage.group import Grouping
-from convfuzz.triage.region import nonsense_in
+from convfuzz.records.fault import Fault, Hits, MarkState
+from convfuzz.records.finding import Finding
+from convfuzz.records.kind import Kind
+from convfuzz.records.region import Region
+from convfuzz.records.run import best_rank
+from convfuzz.regions.conditions import nonsense_in
+from convfuzz.sameness.grouping import Grouping
 
 # With more faults than this, a message doesn't name them all.
 _MOST_NAMED = 8

@@ -15,9 +15,9 @@ import pyarrow as pa
 from convfuzz.case.axes import Value
 from convfuzz.case.case import Case
 from convfuzz.corpus.upgrades import cause_in_words
-from convfuzz.model.plan import Plan, Traits
-from convfuzz.model.region import SampleStatus
-from convfuzz.model.run import Evidence, Run
+from convfuzz.records.plan import Plan, Traits
+from convfuzz.records.region import SampleStatus
+from convfuzz.records.run import Evidence, Run
 
 _TIME = pa.timestamp("us", "UTC")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from convfuzz.corpus.folder import Entry, Folder, cause
 from convfuzz.corpus.tables import FORMAT, Table
 from convfuzz.errors import UserError
-from convfuzz.model.stamps import now
+from convfuzz.records.stamps import now
 
 Keys = NDArray[np.uint64]
 _Result = TypeVar("_Result")

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from convfuzz.model.fault import Mark
-from convfuzz.triage.group import Grouping
-from convfuzz.triage.known import Known
-from convfuzz.triage.needs import ROUTING, core, need_name
-from convfuzz.triage.region import conditions
-from convfuzz.triage.symptoms import is_memory_error
+from convfuzz.records.fault import Mark
+from convfuzz.regions.conditions import conditions
+from convfuzz.sameness.grouping import Grouping
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.needs import ROUTING, core, need_name
+from convfuzz.sameness.symptoms import is_memory_error
 
 
 def covering_marks(grouping: Grouping, marks: Sequence[Mark]) -> dict[str, Mark]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.finding import Failure, Finding
+from convfuzz.history.table import as_result, met_again
+from convfuzz.records.finding import Failure, Finding
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.triage.investigate import Dismissed, investigate
-from convfuzz.triage.versions import as_result, met_again
 
 
 def settle(

@@ -27,15 +27,15 @@ from convfuzz.corpus.files import (
     sorted_keys,
 )
 from convfuzz.corpus.folder import CorpusWriteError, Folder, cause
+from convfuzz.corpus.hit_counts import count_hits
 from convfuzz.corpus.tables import FORMAT, TABLES, TENSORS, Row, Table
-from convfuzz.corpus.tally import tally
 from convfuzz.errors import UserError
-from convfuzz.model.checkpoint import Checkpoint
-from convfuzz.model.fault import Hits, Mark
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.link import Link
-from convfuzz.model.replay import Replay
-from convfuzz.model.stamps import now
+from convfuzz.records.checkpoint import Checkpoint
+from convfuzz.records.fault import Hits, Mark
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.link import Link
+from convfuzz.records.replay import Replay
+from convfuzz.records.stamps import now
 from convfuzz.shipped import shipped
 
 __all__ = ["SHIPPED", "Corpus", "CorpusWriteError"]
@@ -187,7 +187,7 @@ class Corpus:
         return self._read(tables.HITS, lambda row: (tables.failure_of(row), row["finding"]))
 
     def hits(self) -> dict[str, Hits]:
-        return tally(self.files)
+        return count_hits(self.files)
 
     def marks(self) -> list[Mark]:
         """Oldest first, as are links, replays and checkpoints."""

@@ -14,14 +14,14 @@ import pyarrow as pa
 from convfuzz.case.case import Case
 from convfuzz.case.keys import COLUMNS
 from convfuzz.corpus.codec import codec, text
-from convfuzz.model.checkpoint import Checkpoint
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Mark
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.link import Link
-from convfuzz.model.plan import Plan
-from convfuzz.model.replay import Replay
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.checkpoint import Checkpoint
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Mark
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.link import Link
+from convfuzz.records.plan import Plan
+from convfuzz.records.replay import Replay
+from convfuzz.records.run import Run, Verdict
 
 FORMAT = 2
 Row = dict[str, Any]

@@ -2,7 +2,7 @@
 
 import re
 
-from convfuzz.model.run import Cause, Verdict
+from convfuzz.records.run import Cause, Verdict
 
 _DEATH = re.compile(r"the process (?:died of signal (\d{1,3}) \(.*?\)|exited with status \d+)(?:: |$)")
 _STRAY = re.compile(r"wrote [\d,]+ bytes ([^,;]+)")

@@ -8,13 +8,13 @@ from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
 from convfuzz.errors import InvalidCase
 from convfuzz.export.subject import PinnedCase
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import plan_of
-from convfuzz.model.run import Verdict
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import plan_of
+from convfuzz.records.run import Verdict
+from convfuzz.regions.conditions import condition_sentence
+from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
-from convfuzz.triage.parameters import is_giant
-from convfuzz.triage.region import condition_sentence
 
 # Each neighbour that crashes costs a restart.
 _MOST_NEIGHBOURS = 40
@@ -84,7 +84,7 @@ def _neighbours(case: Case) -> Iterator[Case]:
 
     A giant may lie far past its limit, and each try takes seconds, so its sizes are halved.
     """
-    values, giant = parameters(case), is_giant(case)
+    values, giant = parameters(case), is_heavy(case)
     sizes = {name: value for name, value in values.items() if type(value) is int and name != "rank"}
     changes: list[Parameters] = [
         {name: value // 2 if giant else value - 1} for name, value in sizes.items() if value > 0

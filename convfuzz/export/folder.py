@@ -17,16 +17,16 @@ from convfuzz.export.control import confirmed_control, stored_control
 from convfuzz.export.leading import confirmed_lead, stored_lead
 from convfuzz.export.report import REPORT, Observations, regression_name, regression_test, report
 from convfuzz.export.running import ProgramResult, ProgramRunner
-from convfuzz.export.sources import CPP, PYTHON, is_giant, reproducers
+from convfuzz.export.sources import CPP, PYTHON, reproducers, stays_on_gpu
 from convfuzz.export.subject import Subject
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault
-from convfuzz.model.run import Run, Verdict
+from convfuzz.history.table import Span
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 from convfuzz.targets.reproducer import Reproducer
 from convfuzz.targets.spec import TargetSpec
-from convfuzz.triage.versions import Span
 
 FRAMEWORK_SECONDS = 20
 # Both programs with their controls, the log's run, and the framework's script with its control.
@@ -119,7 +119,7 @@ def _try(
     sandbox: Sandbox,
     seconds: float,
 ) -> Observations:
-    here, has_control, giant = sandbox.environment, subject.control is not None, is_giant(subject)
+    here, has_control, giant = sandbox.environment, subject.control is not None, stays_on_gpu(subject)
     # A library may copy each tensor to a layout of its own.
     needed, free = 0 if giant else 2 * subject.span_bytes, psutil.virtual_memory().available
     if needed > free:

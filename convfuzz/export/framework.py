@@ -13,17 +13,17 @@ from convfuzz.export.control import nearest_first
 from convfuzz.export.running import ProgramResult, ProgramRunner
 from convfuzz.export.subject import PinnedCase
 from convfuzz.export.text import render_text
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import Algorithm
-from convfuzz.model.run import Run, Verdict
 from convfuzz.oracle.bounds import limits
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import Algorithm
+from convfuzz.records.run import Run, Verdict
+from convfuzz.regions.conditions import cases_inside
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
 from convfuzz.targets.reproducer import Framework
-from convfuzz.triage.region import cases_inside
 
 # Each costs two starts of the framework.
 _MOST_SCRIPTS = 3

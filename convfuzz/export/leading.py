@@ -7,18 +7,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from convfuzz.errors import InvalidCase
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import Plan
-from convfuzz.model.region import Region
-from convfuzz.model.run import Run, Verdict, by_rank
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import Plan
+from convfuzz.records.region import Region
+from convfuzz.records.run import Run, Verdict, by_rank
+from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.standing import promises_of
 from convfuzz.targets.base import OFFERED
 from convfuzz.triage.investigate import shrink_picked
-from convfuzz.triage.parameters import is_giant
 from convfuzz.triage.retest import Retester
 from convfuzz.triage.siblings import kernels_and_twins
-from convfuzz.triage.standing import promises_of
 
 _SEARCH_SECONDS = _SHRINK_SECONDS = 15.0
 # Each may crash, and so cost a restart.
@@ -71,7 +71,7 @@ def _candidates(fault: Fault, stored: Lead) -> Iterator[tuple[Finding, Run]]:
     """A corpus may know that the library picks a failing plan, and hold only the original of that case."""
     yield stored.stored, stored.finding.run
     alone = [each for each in fault.findings if not each.history and each.run.plan]
-    originals = [each for each in alone if each.original != each.run.pinned and not is_giant(each.original)]
+    originals = [each for each in alone if each.original != each.run.pinned and not is_heavy(each.original)]
     originals.sort(key=lambda each: (each.best_rank != fault.best_rank, each.original.work))
     for finding in originals[:_MOST_ORIGINALS]:
         plan = Plan(finding.original.plan or finding.run.plan, finding.run.plan.traits)
@@ -117,7 +117,7 @@ def _completed(lead: Lead, sandbox: Sandbox) -> Lead:
     kernels, twins = kernels_and_twins(sandbox, run)
     agreeing = stored.agreeing
     if run.case != stored.run.case:
-        costly = run.verdict is Verdict.HANG or is_giant(run.case)
+        costly = run.verdict is Verdict.HANG or is_heavy(run.case)
         others = [] if costly else sorted(sandbox.run(run.case, OFFERED, patience=1.0), key=by_rank)
         agreeing = tuple(each.plan for each in others if each.verdict is Verdict.PASS)
     # Only the smallest case's neighbours are known to pass, and only on its engine.

@@ -10,8 +10,8 @@ from convfuzz.case.formats import FORMATS, Array, numpy_type
 from convfuzz.case.kinds import DataKind, DType, Role
 from convfuzz.export.literals import Expression, cpp, python
 from convfuzz.export.subject import Subject
-from convfuzz.model.run import Verdict
 from convfuzz.oracle.compare import Expectation
+from convfuzz.records.run import Verdict
 from convfuzz.targets.geometry import Geometry
 
 MOST_LINES = 150

@@ -13,14 +13,14 @@ from convfuzz.export.literals import comment
 from convfuzz.export.running import ProgramResult, ProgramStatus
 from convfuzz.export.subject import Subject
 from convfuzz.export.text import code, render
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Finding
+from convfuzz.history.table import Span
 from convfuzz.oracle.explain import explain, symptom_words
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
+from convfuzz.regions.conditions import condition_sentence
+from convfuzz.sameness.standing import promises_of
 from convfuzz.targets.reproducer import Reproducer
-from convfuzz.triage.region import condition_sentence
-from convfuzz.triage.standing import promises_of
-from convfuzz.triage.versions import Span
 
 REPORT = "report.md"
 _MOST_LOG_LINES = 240

@@ -19,7 +19,7 @@ from convfuzz.export.literals import WIDTH, Record
 from convfuzz.export.subject import PinnedCase, Subject
 from convfuzz.export.text import render_text
 from convfuzz.export.tightening import tightened
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.targets.base import AROUND_RESULT, GUARD_BYTES
 from convfuzz.targets.reproducer import Fields, Reproducer
 
@@ -62,13 +62,14 @@ def reproducers(subject: Subject, library: Reproducer) -> dict[str, bytes]:
     return files
 
 
-def is_giant(subject: Subject) -> bool:
+def stays_on_gpu(subject: Subject) -> bool:
+    """Whether the tensors are too large for a reproducer to make and check on the host."""
     large = subject.span_bytes > _GIANT_BYTES or subject.elements > _GIANT_ELEMENTS
     return large and subject.finding.environment.on_gpu
 
 
 def _python(subject: Subject, library: Reproducer) -> str:
-    giant, lists = is_giant(subject), listed.can_list(subject)
+    giant, lists = stays_on_gpu(subject), listed.can_list(subject)
     context = _context(subject, library, None if lists else _MOST_TERMS[PYTHON][giant])
     exotic = lists and not all(hasattr(np, FORMATS[dtype].numpy) for dtype in _types(subject))
     needs = "CuPy, " * giant + "ml_dtypes, " * exotic + library.needs

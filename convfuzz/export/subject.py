@@ -7,11 +7,11 @@ from typing import NamedTuple
 from convfuzz.case import data
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind, Fuse
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import Traits, plan_of
-from convfuzz.model.run import Run, Verdict
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.profile import profile
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import Traits, plan_of
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner import deadline
 from convfuzz.runner.status import Phase
 

@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from convfuzz.model.environment import Environment
+from convfuzz.records.environment import Environment
 from convfuzz.targets.registry import KINDS
 from convfuzz.targets.reproducer import Reproducer, Toolchain
 from convfuzz.targets.spec import TargetSpec

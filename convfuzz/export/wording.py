@@ -1,9 +1,9 @@
 """A fault in the words of someone who has never used convfuzz."""
 
 from convfuzz.case.kinds import Fuse, Op
-from convfuzz.model.environment import Environment
-from convfuzz.model.finding import Finding
 from convfuzz.oracle.explain import symptom_words
+from convfuzz.records.environment import Environment
+from convfuzz.records.finding import Finding
 from convfuzz.targets.reproducer import Reproducer
 
 _PASSES = {

@@ -13,7 +13,7 @@ from convfuzz.case.case import Case
 from convfuzz.generate.budget import Axis, axes_of
 from convfuzz.generate.chooser import Chooser, Weights
 from convfuzz.generate.mutation import Mutator, draft_of
-from convfuzz.model.run import Run
+from convfuzz.records.run import Run
 
 Engine = tuple[str, str]
 """A pass and an engine's name: libraries number each pass's engines anew."""

@@ -8,7 +8,7 @@ from convfuzz.case.case import Case
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.mutation import Mutator
 from convfuzz.generate.signals import CaseResult, NearBound, Note, Proposal, RareEngines, Signal, SupportEdges
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.run import Run, Verdict
 
 if TYPE_CHECKING:
     from convfuzz.generate.source import Source

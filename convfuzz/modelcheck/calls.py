@@ -9,8 +9,8 @@ from typing import NamedTuple
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Op, Role
 from convfuzz.importers.transposed import PASSES
-from convfuzz.model.run import Run
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
+from convfuzz.records.run import Run
 
 _DIRECTIONS = {Op.FWD: "forward", Op.DGRAD: "input gradient", Op.WGRAD: "weight gradient"}
 

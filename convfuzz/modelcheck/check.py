@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from convfuzz.case import tensors
 from convfuzz.errors import UserError
-from convfuzz.model.run import Verdict
 from convfuzz.modelcheck.calls import Call, Recording
-from convfuzz.modelcheck.checker import Checker, Outcome, Status
+from convfuzz.modelcheck.checker import CallResult, Checker, Status
 from convfuzz.modelcheck.faults import FaultNamer
 from convfuzz.modelcheck.rows import Row
 from convfuzz.modelcheck.sizes import Sweep
 from convfuzz.modelcheck.snapshots import StepVerdict, judge_snapshot
+from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import InternalError
 
 # Each is a fresh process with other data.
@@ -58,7 +58,7 @@ class ModelCheck:
     def _with_failing_data(self, call: Call) -> Call:
         """A call in which the script died gets more chances to fail: an overrun shows only by luck."""
         tries = (replace(call, case=call.case.replace(seed=seed)) for seed in range(_FATAL_TRIES))
-        return next((each for each in tries if self._checker.outcome(each).alarm), call)
+        return next((each for each in tries if self._checker.result(each).alarm), call)
 
     def _at_other_sizes(self, call: Call) -> list[Call]:
         if self._sweep is None:
@@ -86,36 +86,36 @@ class ModelCheck:
         if self._sweep is None:
             return []
 
-        def outcome(resized: Call) -> Outcome:
+        def result(resized: Call) -> CallResult:
             self._doing(f"{call.layer}, {call.direction}, {resized.size}")
-            return self._checker.outcome(resized)
+            return self._checker.result(resized)
 
-        failing = self._sweep.first_failing(call, lambda resized: outcome(resized).alarm)
-        own = self._checker.outcome(call).status
-        others = [each for each in self._resized[call] if not failing and outcome(each).status is not own]
-        chosen = failing or min(others, key=lambda each: outcome(each).passes, default=None)
-        if chosen is None or outcome(chosen).status is Status.FINE:
+        failing = self._sweep.first_failing(call, lambda resized: result(resized).alarm)
+        own = self._checker.result(call).status
+        others = [each for each in self._resized[call] if not failing and result(each).status is not own]
+        chosen = failing or min(others, key=lambda each: result(each).passes, default=None)
+        if chosen is None or result(chosen).status is Status.FINE:
             return []
         return [self._row(chosen, [chosen, *self.calls])]
 
     def _row(self, call: Call, calls: Sequence[Call]) -> Row:
-        outcome = self._checker.outcome(call)
-        run = outcome.own if outcome.passes else outcome.run
+        result = self._checker.result(call)
+        run = result.own if result.passes else result.run
         detail = run.detail
-        if outcome.status is Status.AUTOTUNER:
-            detail = f"{outcome.run.verdict} on {outcome.run.plan}: {outcome.run.detail}"
+        if result.status is Status.AUTOTUNER:
+            detail = f"{result.run.verdict} on {result.run.plan}: {result.run.detail}"
         row = Row(
-            call.layer, call.case, str(run.plan), run.verdict, outcome.status, None, call.direction, detail
+            call.layer, call.case, str(run.plan), run.verdict, result.status, None, call.direction, detail
         )
         row = replace(row, place=call.place, size=call.size)
-        if outcome.alarm:
+        if result.alarm:
             self._doing(f"{call.layer} fails; trying remedies")
             remedy = self._checker.remedy(call, calls)
             row = replace(row, remedy=remedy.code if remedy else None)
-        if outcome.run.verdict.fails:
+        if result.run.verdict.fails:
             self._doing(f"{call.layer} fails; minimizing it, and comparing it with known faults")
             try:
-                fault, known = self._namer.name(call, outcome)
+                fault, known = self._namer.name(call, result)
                 row = replace(row, fault=fault, known=known)
             except (InternalError, UserError) as error:
                 # The corpus may be unwritable, or an overrun may break the sandbox. The row stands anyway.
@@ -128,7 +128,7 @@ class ModelCheck:
         for number, snapshot in enumerate(self._recording.snapshots, 1):
             self._doing(f"its own tensors, {number} of {len(self._recording.snapshots)}")
             if snapshot.call not in verdicts or not verdicts[snapshot.call].run.verdict.fails:
-                plan = self._checker.outcome(snapshot.call).own.plan
+                plan = self._checker.result(snapshot.call).own.plan
                 verdicts[snapshot.call] = judge_snapshot(snapshot, plan.traits)
         return verdicts
 
@@ -138,7 +138,7 @@ class ModelCheck:
         if row.fails or not step.run.verdict.fails:
             return row
         own = replace(call, case=step.run.case)
-        if not self._checker.outcome(own).alarm:
+        if not self._checker.result(own).alarm:
             tensors.release(own.case)
             detail = (
                 "the same call on the same tensors doesn't fail in a fresh process, so suspect the hardware, "

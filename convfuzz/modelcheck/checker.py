@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind, Fuse
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
 from convfuzz.modelcheck.calls import Call, Remedy, Runtime
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.process import SandboxDied
 from convfuzz.runner.sandbox import InternalError
 from convfuzz.triage.confirm import Dismissed, confirm
@@ -28,7 +28,7 @@ class Status(StrEnum):
     UNCHECKED = "unchecked"
 
 
-class Outcome(NamedTuple):
+class CallResult(NamedTuple):
     status: Status
     run: Run
     """The failing run if there is one, else that of the model's plan."""
@@ -47,20 +47,20 @@ class Outcome(NamedTuple):
 class Checker:
     def __init__(self, sandboxes: Sandboxes) -> None:
         self.sandboxes = sandboxes
-        self._outcomes: dict[tuple[Case, Runtime, bool], Outcome] = {}
+        self._results: dict[tuple[Case, Runtime, bool], CallResult] = {}
         self._confirmed: dict[tuple[TargetSetup, Case], Run] = {}
 
-    def outcome(self, call: Call) -> Outcome:
+    def result(self, call: Call) -> CallResult:
         key = (call.case, call.runtime, call.transposed)
-        if key not in self._outcomes:
+        if key not in self._results:
             try:
-                self._outcomes[key] = self._check(call)
+                self._results[key] = self._check(call)
             except (InternalError, SandboxDied) as error:
                 # A plan that overruns the heap can break any code in its process. Other calls still count.
                 cause = str(error).strip().rpartition("\n")[2]
                 run = Run(call.case, Plan(), Verdict.INCONCLUSIVE, f"its process stopped with {cause}")
-                self._outcomes[key] = Outcome(Status.UNCHECKED, run, call.runtime.setup, run)
-        return self._outcomes[key]
+                self._results[key] = CallResult(Status.UNCHECKED, run, call.runtime.setup, run)
+        return self._results[key]
 
     def remedy(self, call: Call, calls: Sequence[Call]) -> Remedy | None:
         """The first remedy under which `call` passes, and so does each other call that it affects."""
@@ -73,24 +73,24 @@ class Checker:
         return None
 
     def _stays_sound(self, before: Call, after: Call) -> bool:
-        outcome = self.outcome(after)
-        return outcome.passes or (not outcome.alarm and self.outcome(before).status is Status.UNCHECKED)
+        result = self.result(after)
+        return result.passes or (not result.alarm and self.result(before).status is Status.UNCHECKED)
 
-    def _check(self, call: Call) -> Outcome:
+    def _check(self, call: Call) -> CallResult:
         runtime = call.runtime
         own = self._own_run(call)
         if own.verdict.fails:
-            return Outcome(Status.WRONG, own, runtime.setup, own, True)
+            return CallResult(Status.WRONG, own, runtime.setup, own, True)
         if own.verdict is not Verdict.PASS:
-            return Outcome(Status.UNCHECKED, own, runtime.setup, own)
+            return CallResult(Status.UNCHECKED, own, runtime.setup, own)
         if runtime.has_autotuner:
             setup, runs = runtime.library_runs(self.sandboxes, own)
             for run in runs:
                 if (run := self._as_it_recurs(setup, run)).verdict.fails:
-                    return Outcome(Status.AUTOTUNER, run, setup, own, runtime.autotunes)
+                    return CallResult(Status.AUTOTUNER, run, setup, own, runtime.autotunes)
             if runtime.autotunes and runs and not any(run.verdict is Verdict.PASS for run in runs):
-                return Outcome(Status.UNCHECKED, runs[0], setup, own)
-        return Outcome(Status.FINE, own, runtime.setup, own)
+                return CallResult(Status.UNCHECKED, runs[0], setup, own)
+        return CallResult(Status.FINE, own, runtime.setup, own)
 
     def _own_run(self, call: Call) -> Run:
         """The run that says most: a failing one, else a passing one."""

@@ -7,14 +7,14 @@ from convfuzz.case import tensors
 from convfuzz.corpus import catalog
 from convfuzz.corpus.settling import settle
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.run import Run
 from convfuzz.modelcheck.calls import Call
-from convfuzz.modelcheck.checker import Outcome, Status
+from convfuzz.modelcheck.checker import CallResult, Status
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.run import Run
+from convfuzz.sameness.grouping import Grouping
 from convfuzz.triage.explain import explain
-from convfuzz.triage.group import Grouping
 from convfuzz.triage.investigate import investigate
 
 # A user is waiting. `convfuzz minimize` can go on from there.
@@ -26,23 +26,23 @@ class FaultNamer:
         self._sandboxes, self._location = sandboxes, corpus
         self._names: dict[Run, tuple[str | None, str | None]] = {}
 
-    def name(self, call: Call, outcome: Outcome) -> tuple[str | None, str | None]:
+    def name(self, call: Call, result: CallResult) -> tuple[str | None, str | None]:
         """The id under which it is stored, and that of the shipped fault. Only an alarm is stored."""
-        if outcome.run not in self._names:
-            stored = self._store(outcome) if outcome.alarm else None
-            known = self._explained(outcome.setup, outcome.run)
-            if known is None and outcome.status is Status.WRONG:
-                known = self._beneath(call, [stored.run, outcome.run] if stored else [outcome.run])
-            self._names[outcome.run] = (stored.id if stored else None, known)
-        return self._names[outcome.run]
+        if result.run not in self._names:
+            stored = self._store(result) if result.alarm else None
+            known = self._explained(result.setup, result.run)
+            if known is None and result.status is Status.WRONG:
+                known = self._beneath(call, [stored.run, result.run] if stored else [result.run])
+            self._names[result.run] = (stored.id if stored else None, known)
+        return self._names[result.run]
 
-    def _store(self, outcome: Outcome) -> Finding | None:
+    def _store(self, result: CallResult) -> Finding | None:
         if self._location is None:
             return None
-        corpus, sandbox = Corpus.open(self._location, write=True), self._sandboxes[outcome.setup]
-        if digest := tensors.digest_of(outcome.run.case):
-            corpus.put_tensors(digest, tensors.pack(outcome.run.case))
-        (settled,) = settle(sandbox, corpus, [Failure(outcome.run, sandbox.environment)], _MINIMIZE_SECONDS)
+        corpus, sandbox = Corpus.open(self._location, write=True), self._sandboxes[result.setup]
+        if digest := tensors.digest_of(result.run.case):
+            corpus.put_tensors(digest, tensors.pack(result.run.case))
+        (settled,) = settle(sandbox, corpus, [Failure(result.run, sandbox.environment)], _MINIMIZE_SECONDS)
         return settled if isinstance(settled, Finding) else None
 
     def _beneath(self, call: Call, runs: Sequence[Run]) -> str | None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from convfuzz.case.case import Case
-from convfuzz.model.run import Verdict
 from convfuzz.modelcheck.checker import Status
+from convfuzz.records.run import Verdict
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import contextlib
 from typing import NamedTuple, Self
 
 from convfuzz.case.case import Case
-from convfuzz.model.run import Run, by_rank
+from convfuzz.records.run import Run, by_rank
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
 from convfuzz.targets.spec import TargetSpec

@@ -9,10 +9,10 @@ from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.case.formats import Array
 from convfuzz.case.kinds import Role
-from convfuzz.model.plan import Traits
-from convfuzz.model.run import Run, Verdict
 from convfuzz.modelcheck.calls import Snapshot
 from convfuzz.oracle.given import judge_result
+from convfuzz.records.plan import Traits
+from convfuzz.records.run import Run, Verdict
 from convfuzz.triage.confirm import second_check_agrees
 
 

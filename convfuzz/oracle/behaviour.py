@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Fuse, Op
-from convfuzz.model.plan import Algorithm
-from convfuzz.model.run import Evidence
+from convfuzz.records.plan import Algorithm
+from convfuzz.records.run import Evidence
 
 # The probes' terms are up to 1 in size, so a lost or misplaced one is off by more than this somewhere.
 _LARGEST_NOISE = 1 / 8

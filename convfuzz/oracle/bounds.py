@@ -18,9 +18,9 @@ from typing import NamedTuple
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS, FP8_SUMS, TF32, Precision
 from convfuzz.case.kinds import FP8, DataKind, DType, Fuse
-from convfuzz.model.plan import Algorithm, Traits
 from convfuzz.oracle.profile import Profile, profile
 from convfuzz.oracle.transforms import fft_gain, winograd_gain
+from convfuzz.records.plan import Algorithm, Traits
 
 # Besides one for each term: the product, alpha's conversion and use, beta's, and the bias.
 _EXTRA_ROUNDINGS = 6

@@ -9,10 +9,10 @@ from convfuzz.case import data
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS, Array, numpy_type
 from convfuzz.case.kinds import Fuse, Role
-from convfuzz.model.run import PICTURE_COLUMNS, PICTURE_ROWS, Evidence, Mismatch, is_conclusive
 from convfuzz.oracle.bounds import Limits, Nonfinite, Tolerance
 from convfuzz.oracle.profile import profile
 from convfuzz.oracle.reference import convolve
+from convfuzz.records.run import PICTURE_COLUMNS, PICTURE_ROWS, Evidence, Mismatch, is_conclusive
 
 # An 8-bit result that is wrong equals the poison by chance about once in 256.
 _CHANCE_ONE_IN = 16

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType, Op
-from convfuzz.model.run import Evidence, Run, Verdict
+from convfuzz.records.run import Evidence, Run, Verdict
 
 _MEANINGS = {
     Verdict.WRONG: "A bug: no order of summation or rounding explains this result.",

@@ -5,11 +5,11 @@ from dataclasses import replace
 from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.case.formats import Array
-from convfuzz.model.plan import Algorithm, Plan, Traits
-from convfuzz.model.run import Run, Verdict
 from convfuzz.oracle.bounds import allowed, limits
 from convfuzz.oracle.compare import Expectation
 from convfuzz.oracle.judge import Observation, judge, mismatch_words
+from convfuzz.records.plan import Algorithm, Plan, Traits
+from convfuzz.records.run import Run, Verdict
 
 PLAN = "given"
 # What a framework may do without being asked, from the strictest on.

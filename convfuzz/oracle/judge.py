@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from convfuzz.model.run import Evidence, Verdict, is_conclusive
+from convfuzz.records.run import Evidence, Verdict, is_conclusive
 
 
 class Stray(NamedTuple):

@@ -11,11 +11,11 @@ from convfuzz.case import data
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.kinds import DType, Fuse, Mode, Op, Role
-from convfuzz.model.plan import Traits
-from convfuzz.model.run import PICTURE_ROWS, Evidence, Mismatch, is_conclusive
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import beyond_chance
 from convfuzz.oracle.profile import profile
+from convfuzz.records.plan import Traits
+from convfuzz.records.run import PICTURE_ROWS, Evidence, Mismatch, is_conclusive
 
 _TENSOR = struct.Struct("<Q19qQQddQ")
 _PROBLEM = struct.Struct("<16qdd4qdqdd3Q")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convfuzz.case.case import Case
-from convfuzz.model.plan import Plan
 from convfuzz.oracle.judge import Observation, Stray
+from convfuzz.records.plan import Plan
 from convfuzz.targets.base import Refused, Runnable, Unsupported
 
 REFUSALS = (Unsupported, Refused, MemoryError)

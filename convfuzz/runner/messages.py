@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Fuse, Op
-from convfuzz.model.plan import Algorithm, Plan
-from convfuzz.model.run import Run
+from convfuzz.records.plan import Algorithm, Plan
+from convfuzz.records.run import Run
 from convfuzz.runner.totals import Totals
 from convfuzz.targets.base import OFFERED, Scope
 

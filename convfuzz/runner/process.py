@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from convfuzz.model.run import NO_CAUSE, Cause
+from convfuzz.records.run import NO_CAUSE, Cause
 from convfuzz.runner.child import zygote
 from convfuzz.runner.limits import limit_behind
 from convfuzz.runner.messages import Ending, SandboxError

@@ -11,9 +11,9 @@ from typing import Any, Self
 from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.errors import UserError
-from convfuzz.model.environment import Environment
-from convfuzz.model.plan import Algorithm, Plan, plan_of
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.environment import Environment
+from convfuzz.records.plan import Algorithm, Plan, plan_of
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner import deadline
 from convfuzz.runner.messages import Behaviours, Ending, Job, JobCost, JobResult, Reply, as_observed
 from convfuzz.runner.process import Process, SandboxDied

@@ -7,7 +7,7 @@ import time
 from enum import IntEnum
 from typing import NamedTuple
 
-from convfuzz.model.plan import Plan, Traits
+from convfuzz.records.plan import Plan, Traits
 from convfuzz.targets.base import Runnable
 
 _HEAD = struct.Struct("<QqqB")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from convfuzz.errors import UserError
 from convfuzz.gpus import has_nvidia_gpu
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.runner.messages import Ending
 from convfuzz.runner.process import SandboxDied
 from convfuzz.runner.sandbox import Sandbox

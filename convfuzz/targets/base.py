@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from convfuzz.case.case import Case, stated
 from convfuzz.case.kinds import Fuse, Op, Role
-from convfuzz.model.plan import Plan
+from convfuzz.records.plan import Plan
 
 GUARD_BYTES = 4096
 # All ones is a NaN in every float type, so a stray read that reaches the result shows there.

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from convfuzz.case.case import Case
-from convfuzz.model.kind import Kind
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.kind import Kind
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 
 
 class Promise(NamedTuple):

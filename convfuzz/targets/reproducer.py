@@ -15,9 +15,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault
-from convfuzz.model.run import Run
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault
+from convfuzz.records.run import Run
 from convfuzz.targets.geometry import Geometry, plain_geometry
 
 Fields = dict[str, Any]

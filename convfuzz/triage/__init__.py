@@ -1,1 +1,1 @@
-"""Private: confirm, minimize, map and group failures."""
+"""Private: runs cases to confirm, minimize, map and replay a failure."""

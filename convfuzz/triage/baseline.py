@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 
 from convfuzz.case.case import Case
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
 

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from convfuzz.case.axes import CHOICES, Parameters, parameters, varied
 from convfuzz.case.case import Case
-from convfuzz.model.finding import Finding
-from convfuzz.model.link import Link
-from convfuzz.model.region import SampleStatus
-from convfuzz.model.run import Verdict
+from convfuzz.records.finding import Finding
+from convfuzz.records.link import Link
+from convfuzz.records.region import SampleStatus
+from convfuzz.records.run import Verdict
+from convfuzz.regions.parameters import fitted, is_heavy
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.triage.group import Grouping
-from convfuzz.triage.known import Known
-from convfuzz.triage.needs import ROUTING, distinctive, need_name, values_by_need
-from convfuzz.triage.parameters import fitted, is_giant
+from convfuzz.sameness.grouping import Grouping
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.needs import ROUTING, distinctive, need_name, values_by_need
+from convfuzz.sameness.symptoms import could_share_a_cause
 from convfuzz.triage.retest import Retester
-from convfuzz.triage.symptoms import could_share_a_cause
 
 _MOST_FAULTS = 4
 _MOST_WORK = 2**30
@@ -25,7 +25,7 @@ def links_of(
 ) -> tuple[Link, ...]:
     """Links to the known faults that an experiment joins to a finding."""
     ours = Known(finding)
-    if finding.history or is_giant(finding.run.case) or finding.run.verdict is Verdict.IMPRECISE:
+    if finding.history or is_heavy(finding.run.case) or finding.run.verdict is Verdict.IMPRECISE:
         return ()
     alike = [
         each
@@ -62,7 +62,7 @@ def experiment(sandbox: Sandbox, one: Known, other: Known, seconds: float) -> Li
 
 def _worth_a_try(one: Known, other: Known) -> bool:
     """Whether they have one symptom and something else in common, or in a library one distinctive need."""
-    if one.standing.kind is not other.standing.kind or is_giant(other.run.case):
+    if one.standing.kind is not other.standing.kind or is_heavy(other.run.case):
         return False
     rare = distinctive(one.core)
     if one.is_library and rare and rare == distinctive(other.core):

@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from convfuzz.case.case import Case
-from convfuzz.model.finding import Finding
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.finding import Finding
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.triage.known import Known, Matcher
+from convfuzz.sameness.matching import Known, Matcher
 from convfuzz.triage.retest import Retester
 
 # Each known finding that is asked costs a run of its own case, and each cure one of the failing case.
 _MOST_ASKED, _MOST_CURES = 3, 2
 
 
-class Answer(NamedTuple):
+class Explained(NamedTuple):
     """What the known findings say of a failing run."""
 
     run: Run
@@ -31,7 +31,7 @@ def explain(sandbox: Sandbox, run: Run, findings: Iterable[Finding]) -> Finding 
 
 def ask_known(
     sandbox: Sandbox, run: Run, findings: Iterable[Finding], admits: Callable[[Case], bool] = bool
-) -> Answer:
+) -> Explained:
     """Tests the findings in whose regions a run lies, in a few runs each, if it `admits` their cases.
 
     A case that still fails without a finding's needs has another fault too, and that one is followed.
@@ -54,9 +54,9 @@ def ask_known(
             continue
         remaining = fails_when_cured(sandbox, known, run)
         if remaining is None or not admits(remaining.pinned):
-            return Answer(run, replace(known.finding, run=recurred))
+            return Explained(run, replace(known.finding, run=recurred))
         run = remaining
-    return Answer(run)
+    return Explained(run)
 
 
 def fails_when_cured(sandbox: Sandbox, known: Known, run: Run) -> Run | None:

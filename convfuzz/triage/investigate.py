@@ -5,10 +5,14 @@ from dataclasses import replace
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.kind import Kind
-from convfuzz.model.run import Run, Verdict, best_rank, by_rank
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.kind import Kind
+from convfuzz.records.run import Run, Verdict, best_rank, by_rank
+from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.needs import values_by_need
+from convfuzz.sameness.standing import promises_of, stays_inside
 from convfuzz.triage.baseline import CaseFilter
 from convfuzz.triage.confirm import (
     Confirmed,
@@ -22,15 +26,11 @@ from convfuzz.triage.confirm import (
 from convfuzz.triage.experiments import links_of
 from convfuzz.triage.explain import ask_known
 from convfuzz.triage.knobs import plainest_plan
-from convfuzz.triage.known import Known
 from convfuzz.triage.manner import manner_of
 from convfuzz.triage.minimize import build_up, minimize
-from convfuzz.triage.needs import values_by_need
-from convfuzz.triage.parameters import is_giant
 from convfuzz.triage.retest import SEEDS, Retester
 from convfuzz.triage.sampling import RegionSampler
 from convfuzz.triage.siblings import engine_behind, kernels_and_twins, other_plans
-from convfuzz.triage.standing import promises_of, stays_inside
 
 __all__ = ["Dismissed", "investigate"]
 
@@ -197,7 +197,7 @@ def _shrink(retester: Retester, admits: CaseFilter) -> list[Run]:
     if crash_is_costly(retester.sandbox, retester.followed) and not plan.traits.compiled:
         build_up(stages[-1].pinned.replace(seed=0), lambda case: still_fails(case, 1))
     minimize(stages[-1].pinned, lambda case: still_fails(case, 1))
-    if not is_giant(stages[-1].case):
+    if not is_heavy(stages[-1].case):
         minimize(stages[-1].pinned, lambda case: still_fails(case, SEEDS))
     # The lowest seed that shows it, so that equal faults get equal lines.
     for seed in range(min(stages[-1].case.seed, 2 * SEEDS)):

@@ -1,11 +1,10 @@
 """A plan's settings, as in engine2/k2=7,k3=0: which of them a failure needs."""
 
-from convfuzz.model.plan import Plan
-from convfuzz.model.region import SampleStatus, Sweep
-from convfuzz.model.run import Run
+from convfuzz.records.plan import Plan
+from convfuzz.records.region import KNOB, SampleStatus, Sweep
+from convfuzz.records.run import Run
 from convfuzz.triage.retest import Retester
 
-PREFIX = "knob."
 UNSET = "default"
 
 
@@ -29,7 +28,7 @@ def plainest_plan(retester: Retester, run: Run) -> tuple[Run, tuple[Sweep, ...]]
         if outcome.same and outcome.run:
             run, settings = outcome.run, fewer
         else:
-            sweeps.append(Sweep(PREFIX + name, ((UNSET, outcome.status), (value, SampleStatus.FAILS))))
+            sweeps.append(Sweep(KNOB + name, ((UNSET, outcome.status), (value, SampleStatus.FAILS))))
     return run, tuple(sweeps)
 
 

@@ -4,8 +4,8 @@ import math
 
 from convfuzz.case.axes import family, parameters
 from convfuzz.case.case import number_text
-from convfuzz.model.run import Evidence, Run, Verdict
-from convfuzz.triage.parameters import fitted
+from convfuzz.records.run import Evidence, Run, Verdict
+from convfuzz.regions.parameters import fitted
 from convfuzz.triage.retest import Retester
 
 # Enough draws of small integers that no offset or factor comes out the same in all by chance.

@@ -20,8 +20,8 @@ from convfuzz.case.axes import (
     varied,
 )
 from convfuzz.case.case import Case
-from convfuzz.triage.measures import crossings
-from convfuzz.triage.parameters import AMOUNTS, choices, complexity, fitted, is_affordable, is_giant, unusual
+from convfuzz.regions.measures import crossings
+from convfuzz.regions.parameters import AMOUNTS, choices, complexity, fitted, is_affordable, is_heavy, unusual
 
 StillFails = Callable[[Case], Case | None]
 """The case if it still fails, maybe with another seed or plan; else None."""
@@ -104,7 +104,7 @@ class _Shrinker:
         for candidate in _rearrangements(before):
             if self.attempt(candidate):
                 return True
-        for name, move in () if is_giant(before) else _joint_moves(before):
+        for name, move in () if is_heavy(before) else _joint_moves(before):
             self._lower(name, move)
         return self.best != before
 
@@ -140,7 +140,7 @@ class _Shrinker:
                 passed, high = (passed, count) if self.attempt(make(count)) else (count, high)
 
         # A giant fails for its size, so if one less passes, every other try would take long and pass too.
-        if giant := is_giant(start):
+        if giant := is_heavy(start):
             narrow(high - 1)
         for rung in ladder(passed + 1, min(high, _LAST_RUNG)) if not giant else ():
             narrow(rung)

@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from convfuzz.case.case import Case
-from convfuzz.model.finding import Finding
-from convfuzz.model.kind import Kind
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.model.run import Run, Verdict, best_rank
+from convfuzz.records.finding import Finding
+from convfuzz.records.kind import Kind
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.run import Run, Verdict, best_rank
+from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.standing import promises_of
+from convfuzz.sameness.symptoms import could_share_a_cause, message, unrelated
 from convfuzz.targets.base import OFFERED, Scope
 from convfuzz.triage.confirm import FLAKY_TRIES, recur, second_check_agrees
 from convfuzz.triage.explain import explain, fails_when_cured
-from convfuzz.triage.known import Known
 from convfuzz.triage.manner import manner_of
-from convfuzz.triage.parameters import is_giant
 from convfuzz.triage.retest import Retester, run_after
-from convfuzz.triage.standing import promises_of
-from convfuzz.triage.symptoms import could_share_a_cause, message, unrelated
 
 
 def replay_finding(sandbox: Sandbox, finding: Finding, others: Sequence[Finding] = ()) -> Replay:
@@ -73,7 +73,7 @@ def _runs(sandbox: Sandbox, finding: Finding) -> Iterator[tuple[Case, Run]]:
         yield from ((case, run) for run in runs)
     for case in cases:
         # A giant would spend minutes on the engines that the library doesn't offer.
-        every = Scope(unlisted=not is_giant(case), compiled=finding.run.plan.traits.compiled)
+        every = Scope(unlisted=not is_heavy(case), compiled=finding.run.plan.traits.compiled)
         runs = sandbox.run(case.replace(plan=None), every) if case.plan else []
         yield from ((case, run) for run in runs if run.plan != case.plan)
 
@@ -119,7 +119,7 @@ def _recurrence(sandbox: Sandbox, finding: Finding, run: Run, *, was_fresh: bool
 
 def _offered_ranks(sandbox: Sandbox, finding: Finding, failing: Run) -> list[int | None]:
     """The places of the plans that fail so on the case on which the library was seen to pick one."""
-    if finding.history or finding.best_rank is None or is_giant(failing.case):
+    if finding.history or finding.best_rank is None or is_heavy(failing.case):
         return []
     case = (finding.picked or failing).case
     (result,) = sandbox.run_many([Job(case, OFFERED)])

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from convfuzz.case.axes import parameters, varied
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
-from convfuzz.model.plan import plan_of
-from convfuzz.model.region import SampleStatus
-from convfuzz.model.run import Run, Verdict, by_rank
+from convfuzz.records.plan import plan_of
+from convfuzz.records.region import SampleStatus
+from convfuzz.records.run import Run, Verdict, by_rank
+from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner import deadline
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.symptoms import message, same_symptom, unrelated
 from convfuzz.targets.base import OFFERED
-from convfuzz.triage.parameters import is_giant
-from convfuzz.triage.symptoms import message, same_symptom, unrelated
 
 # A wrong value can equal the right one, or multiply a zero, so a pass counts only on several draws of data.
 SEEDS = 3
@@ -89,7 +89,7 @@ class Retester:
         ):
             case = case.replace(plan=plan_of(case).engine)
             first = self._once(case)
-        if case.data_kind not in _RANDOM_DATA or is_giant(case):
+        if case.data_kind not in _RANDOM_DATA or is_heavy(case):
             return first
         for seed in [seed for seed in range(seeds) if seed != case.seed][: seeds - 1]:
             if not self._may_be_luck(first):

@@ -11,17 +11,16 @@ from convfuzz.case.case import Case
 from convfuzz.case.keys import Rarity
 from convfuzz.case.kinds import DataKind, DType
 from convfuzz.errors import UserError
-from convfuzz.model.finding import Finding
-from convfuzz.model.region import Region, SampleStatus, SizeLimit, Sweep
-from convfuzz.model.run import Run, Verdict
-from convfuzz.triage import knobs
+from convfuzz.records.finding import Finding
+from convfuzz.records.region import KNOB, Region, SampleStatus, SizeLimit, Sweep
+from convfuzz.records.run import Run, Verdict
+from convfuzz.regions.conditions import MODULI, Condition, cases_inside, cases_outside, sampled
+from convfuzz.regions.measures import MEASURES, factors, fitting_limit, in_one_factor, reaching
+from convfuzz.regions.parameters import choices, fitted, is_affordable, is_heavy, unusual
+from convfuzz.sameness.standing import stays_inside
 from convfuzz.triage.confirm import crash_is_costly
-from convfuzz.triage.measures import MEASURES, factors, fitting_limit, in_one_factor, reaching
 from convfuzz.triage.minimize import ladder
-from convfuzz.triage.parameters import choices, fitted, is_affordable, is_giant, unusual
-from convfuzz.triage.region import MODULI, Condition, cases_inside, cases_outside, sampled
 from convfuzz.triage.retest import Retester
-from convfuzz.triage.standing import stays_inside
 
 _FRESH_CASES = 24
 _MOST_PASSING = 8
@@ -57,7 +56,7 @@ class RegionSampler:
             self._sample("layout", "nchw" if self._case.layout == "nhwc" else "nhwc")
         self.needs()
         # On a GPU, each failing neighbour of a crash costs a restart, so `map` is left to look at those.
-        costly = is_giant(self._case) or crash_is_costly(self._retester.sandbox, run)
+        costly = is_heavy(self._case) or crash_is_costly(self._retester.sandbox, run)
         by_chance = run.verdict is Verdict.IMPRECISE
         if not by_chance:
             self.find_limit()
@@ -96,7 +95,7 @@ class RegionSampler:
     def narrow_limit(self) -> None:
         """Bisects between the products that were seen to pass and to fail. A giant's tries take too long."""
         limit = self._limit
-        if limit is None or limit.fails - limit.passes <= 1 or is_giant(self._case):
+        if limit is None or limit.fails - limit.passes <= 1 or is_heavy(self._case):
             return
         if (found := in_one_factor(limit, self._case)) is None:
             return
@@ -132,7 +131,7 @@ class RegionSampler:
 
     def _statuses(self, changes: list[Parameters]) -> dict[Case, SampleStatus]:
         """Another symptom says nothing of this limit, but in a giant, where a wrapped offset shows in any."""
-        giant = is_giant(self._case)
+        giant = is_heavy(self._case)
         retests = {
             case: self._retester.retest(case, _SEEDS)
             for each in changes
@@ -250,7 +249,7 @@ def _filled_in(fresh: Region, earlier: Region) -> Region:
 
 
 def _sweep(name: str, samples: dict[Value, SampleStatus]) -> Sweep:
-    is_count = name not in CHOICES and not name.startswith(knobs.PREFIX)
+    is_count = name not in CHOICES and not name.startswith(KNOB)
     return Sweep(name, tuple(sorted(samples.items()) if is_count else samples.items()))
 
 
@@ -268,7 +267,7 @@ def map_region(
     sampler.glance()
     sampler.find_remainders()
     sampler.look_closely()
-    knob_sweeps = tuple(each for each in finding.region.sweeps if each.parameter.startswith(knobs.PREFIX))
+    knob_sweeps = tuple(each for each in finding.region.sweeps if each.parameter.startswith(KNOB))
     sampler.narrow_limit()
     is_whole, region = retester.has_time, sampler.region(knob_sweeps)
     if not is_whole:

@@ -9,12 +9,12 @@ from enum import StrEnum
 from convfuzz.campaign.state import CampaignState, restored
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
-from convfuzz.model.checkpoint import Checkpoint
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Finding
-from convfuzz.model.replay import Replay
-from convfuzz.model.stamps import now
-from convfuzz.triage.signature import signature
+from convfuzz.records.checkpoint import Checkpoint
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
+from convfuzz.records.replay import Replay
+from convfuzz.records.stamps import now
+from convfuzz.sameness.signature import signature
 
 # A running campaign writes a checkpoint every 30 s at least. The rest allows for clocks that differ.
 _SILENCE = timedelta(seconds=90)

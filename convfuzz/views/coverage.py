@@ -5,7 +5,7 @@ from typing import Any
 
 from convfuzz.campaign.frontiers import Frontier
 from convfuzz.campaign.state import CampaignState
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.runner.totals import Totals
 
 _ENGINES_SHOWN = 15

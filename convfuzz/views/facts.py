@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault, Harm, MarkState
-from convfuzz.model.run import Run
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault, Harm, MarkState
+from convfuzz.records.run import Run
 from convfuzz.targets.registry import kind_of
 
 _MOST_PLANS = 12

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from convfuzz.corpus.store import SHIPPED, Corpus
 from convfuzz.errors import UserError, suggest
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault, Harm
-from convfuzz.model.kind import Kind
+from convfuzz.history.table import Cell, Series, Span, rows_by_fault, version_table
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault, Harm
+from convfuzz.records.kind import Kind
 from convfuzz.targets import registry
-from convfuzz.triage.versions import Cell, Series, Span, rows_by_fault, version_table
 from convfuzz.views.campaigns import (
     Novelty,
     StoredCampaign,

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import jinja2
 
 from convfuzz.case.case import shape_text
-from convfuzz.model.checkpoint import Checkpoint
-from convfuzz.model.fault import Fault
-from convfuzz.model.stamps import now
-from convfuzz.triage.upgrade import Effect, Upgrade
-from convfuzz.triage.versions import natural
+from convfuzz.history.change import Effect, Upgrade
+from convfuzz.history.table import natural
+from convfuzz.records.checkpoint import Checkpoint
+from convfuzz.records.fault import Fault
+from convfuzz.records.stamps import now
 from convfuzz.views import facts, pictures, titles
 from convfuzz.views.overview import Overview
 

@@ -4,14 +4,14 @@ import re
 
 from convfuzz.case.case import stated
 from convfuzz.case.kinds import Op
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Finding
-from convfuzz.model.kind import Kind
-from convfuzz.model.run import Run
+from convfuzz.history.change import Effect
 from convfuzz.oracle.explain import explain, symptom_words
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
+from convfuzz.records.kind import Kind
+from convfuzz.records.run import Run
+from convfuzz.regions.conditions import condition_sentence, describe, needs
 from convfuzz.targets.registry import kind_of
-from convfuzz.triage.region import condition_sentence, describe, needs
-from convfuzz.triage.upgrade import Effect
 
 _PASSES = {Op.FWD: "The forward pass", Op.DGRAD: "The input gradient", Op.WGRAD: "The weight gradient"}
 _KINDS = {

@@ -22,12 +22,12 @@ from convfuzz.cli.summary import Summary
 from convfuzz.commands.campaign_result import CampaignResult
 from convfuzz.commands.gate import Gate
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.environment import Environment
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import Plan
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.model.run import Run, Verdict
-from convfuzz.model.stamps import now
+from convfuzz.records.environment import Environment
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import Plan
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.run import Run, Verdict
+from convfuzz.records.stamps import now
 from convfuzz.runner.messages import avoid_key
 
 CASE_SECONDS, CRASH_SECONDS, TRIAGE_SECONDS = 0.03, 2.0, 3.0

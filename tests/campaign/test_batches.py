@@ -11,8 +11,8 @@ from convfuzz.campaign.messages import BatchTask, WorkerSetup
 from convfuzz.campaign.worker import Worker
 from convfuzz.case.case import Case
 from convfuzz.generate.config import load_config, parse_config
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.messages import JobCost, JobResult
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve

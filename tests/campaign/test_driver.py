@@ -21,8 +21,8 @@ from convfuzz.cli.progress import Progress
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import CorpusWriteError
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Mark, MarkState
-from convfuzz.model.run import Verdict
+from convfuzz.records.fault import Mark, MarkState
+from convfuzz.records.run import Verdict
 
 
 def hits(summary):

@@ -7,13 +7,13 @@ from campaign.scripted import Driver, ScriptedFarm, correct, every_tenth_is_wron
 from convfuzz.campaign.compiling import CompileTimes
 from convfuzz.campaign.costs import EngineCosts
 from convfuzz.campaign.frontiers import FrontierYields, frontier_of, frontier_of_shape
-from convfuzz.campaign.messages import Advice, BatchTask, Role, WorkerSetup
+from convfuzz.campaign.messages import Advice, BatchTask, Duty, WorkerSetup
 from convfuzz.campaign.planning import JobPlanner
 from convfuzz.campaign.state import last_campaign
 from convfuzz.case.case import Case
 from convfuzz.generate.config import load_config, parse_config
-from convfuzz.model.plan import Plan, Traits
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.plan import Plan, Traits
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.messages import JobCost, JobResult
 from convfuzz.runner.totals import Totals
 from convfuzz.targets.registry import resolve
@@ -64,7 +64,7 @@ def jobs_of(weights=None, target="cudnn", budget=3 * GIB, costs=None, count=500)
     planner.exchange(Advice(costs or EngineCosts(), CompileTimes(), [], weights or {}, frozenset()))
     jobs = []
     for i in range(count):
-        planner.begin_batch(Role.ANY)
+        planner.begin_batch(Duty.ANY)
         jobs.append(job := planner.job(BatchTask(range(count)), i))
         seconds = 1.0 if job.is_giant or job.scope.compiled else 0.1
         planner.observe(job, JobResult(job.case, [], seconds, JobCost()))

@@ -4,9 +4,9 @@ from campaign.scripted import SMALLEST, ScriptedFarm, every_tenth_is_wrong, gpu
 from convfuzz.campaign.messages import TaskError, Update
 from convfuzz.campaign.replaying import replay_everywhere
 from convfuzz.errors import UserError
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 
 FINDINGS = [
     Finding(Run(SMALLEST, Plan(plan), Verdict.WRONG), SMALLEST, gpu()) for plan in ("engine0", "engine1")

@@ -3,9 +3,9 @@ from campaign.scripted import SMALLEST, Driver, ScriptedFarm, correct, gpu
 from convfuzz.campaign.messages import BatchResult, FailingRun, InvestigateResult
 from convfuzz.campaign.triage_queue import QueuedFailure, TriageQueue
 from convfuzz.case.case import Case
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 
 
 def failure(engine, seed, verdict=Verdict.WRONG):

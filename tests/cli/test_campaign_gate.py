@@ -11,8 +11,8 @@ from convfuzz.commands.campaigns import campaign_rows
 from convfuzz.commands.gate import FailOn, Gate
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.model.stamps import now
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.stamps import now
 from convfuzz.views.overview import Filters, Overview
 
 FUNCTION = "function:f"

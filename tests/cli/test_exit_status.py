@@ -18,9 +18,9 @@ from convfuzz import Case
 from convfuzz.cli import check, output
 from convfuzz.commands.check import Tally
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import Plan, Traits
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import Plan, Traits
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 

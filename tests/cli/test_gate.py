@@ -4,9 +4,9 @@ import pytest
 from corpus.samples import CRASH, PADDING, changed, environment
 
 from convfuzz.commands.gate import Failing, FailOn, Gate
-from convfuzz.model.fault import Fault, Mark, MarkState
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.triage.upgrade import Effect, Upgrade, fault_effect
+from convfuzz.history.change import Effect, Upgrade, fault_effect
+from convfuzz.records.fault import Fault, Mark, MarkState
+from convfuzz.records.replay import Replay, ReplayStatus
 
 RESULTS = {
     "x": {"status": ReplayStatus.REPRODUCED},

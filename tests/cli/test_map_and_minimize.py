@@ -10,8 +10,8 @@ from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus, CorpusWriteError
 from convfuzz.errors import UserError
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.signature import signature
 from convfuzz.targets.registry import resolve
-from convfuzz.triage.signature import signature
 
 KERNEL = """
 from convfuzz.targets.example import convolve

@@ -3,10 +3,10 @@ from driving import convfuzz
 
 from convfuzz import Case
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.environment import Environment
-from convfuzz.model.finding import Failure
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.environment import Environment
+from convfuzz.records.finding import Failure
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 
 
 @pytest.mark.parametrize(("state", "status", "left"), [("ignored", 0, 0), ("known", 2, 1), ("open", 2, 1)])

@@ -7,8 +7,8 @@ from corpus.samples import CRASH, PADDING, environment
 from release.surface import command
 
 from convfuzz.commands.replay import ReplayedFault
-from convfuzz.model.fault import Fault, Mark, MarkState
-from convfuzz.model.replay import Replay, ReplayStatus
+from convfuzz.records.fault import Fault, Mark, MarkState
+from convfuzz.records.replay import Replay, ReplayStatus
 
 KERNEL = """
 from convfuzz.targets.example import convolve

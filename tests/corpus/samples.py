@@ -9,14 +9,14 @@ from datetime import UTC, datetime, timedelta
 from convfuzz.case.case import Case
 from convfuzz.corpus.compaction import compact
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.checkpoint import Checkpoint
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Mark, MarkState
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.plan import Plan, Traits
-from convfuzz.model.region import Region, SampleStatus, Sweep
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.model.run import Evidence, Mismatch, Run, Verdict
+from convfuzz.records.checkpoint import Checkpoint
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Mark, MarkState
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.plan import Plan, Traits
+from convfuzz.records.region import Region, SampleStatus, Sweep
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.run import Evidence, Mismatch, Run, Verdict
 
 
 def at(minutes):

@@ -18,8 +18,8 @@ from convfuzz.corpus.compaction import compact
 from convfuzz.corpus.store import Corpus
 from convfuzz.corpus.tables import FINDINGS, FORMAT, HITS, MARKS, TABLES
 from convfuzz.corpus.upkeep import merge, verify
-from convfuzz.model.link import Link
-from convfuzz.model.run import Cause
+from convfuzz.records.link import Link
+from convfuzz.records.run import Cause
 from corpus import samples
 
 HERE = Path(__file__).parent

@@ -17,9 +17,9 @@ from convfuzz.case.case import Case
 from convfuzz.corpus import files
 from convfuzz.corpus.store import Corpus, CorpusWriteError
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Hits, Mark, MarkState
-from convfuzz.model.plan import Plan
-from convfuzz.model.region import Region
+from convfuzz.records.fault import Hits, Mark, MarkState
+from convfuzz.records.plan import Plan
+from convfuzz.records.region import Region
 from corpus import samples
 
 

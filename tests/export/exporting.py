@@ -16,10 +16,10 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.export.running import ProgramRunner
 from convfuzz.export.sources import reproducers
 from convfuzz.export.subject import PinnedCase, Subject
-from convfuzz.model.environment import Environment
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.plan import Plan, Traits
-from convfuzz.model.run import Run, Verdict, by_rank
+from convfuzz.records.environment import Environment
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.plan import Plan, Traits
+from convfuzz.records.run import Run, Verdict, by_rank
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
 from convfuzz.targets.registry import resolve

@@ -3,7 +3,7 @@
 import numpy as np
 
 from convfuzz.case.kinds import Role
-from convfuzz.model.plan import Plan
+from convfuzz.records.plan import Plan
 from convfuzz.targets.base import Runnable, Target, Unsupported
 from convfuzz.targets.reproducer import Reproducer
 from convfuzz.targets.spec import TargetKind

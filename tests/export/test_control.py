@@ -7,8 +7,8 @@ import pytest
 from export.exporting import claimed
 
 from convfuzz.export.control import confirmed_control
-from convfuzz.model.plan import plan_of
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.plan import plan_of
+from convfuzz.records.run import Run, Verdict
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from export.exporting import claimed, cudnn_headers, every_key, written
 
 from convfuzz.errors import UserError
 from convfuzz.export.folder import export
-from convfuzz.model.fault import Fault
-from convfuzz.model.plan import Plan
+from convfuzz.records.fault import Fault
+from convfuzz.records.plan import Plan
 from convfuzz.targets.cudnn.reproducer import CudnnReproducer
 from convfuzz.targets.cudnn.reproducer.errata import errata
 from convfuzz.targets.cudnn.reproducer.log import excerpt

@@ -19,9 +19,9 @@ from convfuzz.export import generated, sources
 from convfuzz.export.embedded import bound, check, data
 from convfuzz.export.literals import cpp, python
 from convfuzz.export.subject import PinnedCase
-from convfuzz.model.plan import Traits
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation, bits_of
+from convfuzz.records.plan import Traits
 from convfuzz.targets.reproducer import Name, Reproducer, Toolchain
 
 TRAITS = [(), ("tf32", "keeps-nan"), ("reduced-sums",), ("fft",), ("winograd",)]

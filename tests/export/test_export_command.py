@@ -11,10 +11,10 @@ from convfuzz.cli.export import command
 from convfuzz.errors import UserError
 from convfuzz.export.destination import publish
 from convfuzz.export.folder import export
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault
-from convfuzz.model.plan import Plan
-from convfuzz.model.region import Region
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault
+from convfuzz.records.plan import Plan
+from convfuzz.records.region import Region
 from convfuzz.targets.registry import resolve
 
 LINE = "fwd x=2x3x5 w=2x3x2 pad=5"

@@ -13,7 +13,7 @@ from convfuzz.errors import UserError
 from convfuzz.export import toolchain
 from convfuzz.export.running import ProgramStatus
 from convfuzz.importers.read import read_cases
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.onednn.reproducer import OneDnnReproducer
 from convfuzz.targets.registry import resolve

@@ -19,8 +19,8 @@ from convfuzz.export.folder import export
 from convfuzz.export.leading import stored_lead
 from convfuzz.export.sources import reproducers
 from convfuzz.export.subject import Subject
-from convfuzz.model.fault import Fault
-from convfuzz.model.replay import Replay, ReplayStatus
+from convfuzz.records.fault import Fault
+from convfuzz.records.replay import Replay, ReplayStatus
 from convfuzz.targets.registry import resolve
 
 LIBRARY = os.environ.get("CONVFUZZ_TEST_ONEDNN")

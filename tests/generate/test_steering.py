@@ -13,8 +13,8 @@ from convfuzz.generate.mutation import Mutator
 from convfuzz.generate.signals import NearBound, RareEngines, SupportEdges
 from convfuzz.generate.source import Source
 from convfuzz.generate.steering import Steering
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Evidence, Run, Verdict
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Evidence, Run, Verdict
 from convfuzz.targets.base import EXTRAS
 
 LAG = 16

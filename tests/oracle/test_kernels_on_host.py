@@ -19,11 +19,11 @@ from convfuzz import Case
 from convfuzz.case import data, tensors
 from convfuzz.case.formats import numpy_type, rounded
 from convfuzz.case.kinds import FP8, Role
-from convfuzz.model.plan import Algorithm, Traits
 from convfuzz.oracle import structs
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation, bits_of
 from convfuzz.oracle.element import expected_at
+from convfuzz.records.plan import Algorithm, Traits
 
 MAP_NORESERVE = 0x4000
 

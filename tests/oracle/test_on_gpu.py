@@ -9,11 +9,11 @@ from convfuzz import Case
 from convfuzz.case import data
 from convfuzz.case.formats import FORMATS, rounded
 from convfuzz.case.kinds import Role
-from convfuzz.model.plan import Traits
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation, bits_of
 from convfuzz.oracle.element import expected_at
 from convfuzz.oracle.judge import Observation, judge
+from convfuzz.records.plan import Traits
 
 pytestmark = pytest.mark.gpu
 

@@ -8,10 +8,10 @@ from convfuzz import Case
 from convfuzz.case import data
 from convfuzz.case.formats import FORMATS, numpy_type
 from convfuzz.case.kinds import Role
-from convfuzz.model.plan import Traits
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation, bits_of
 from convfuzz.oracle.judge import Observation, judge
+from convfuzz.records.plan import Traits
 from convfuzz.targets.example import convolve
 
 SMALL = "fwd x=2x16x9x9 w=8x16x3x3"

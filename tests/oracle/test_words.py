@@ -9,8 +9,6 @@ import pytest
 from convfuzz import Case, assert_convolution
 from convfuzz.case import tensors
 from convfuzz.errors import UserError
-from convfuzz.model.plan import Algorithm, Plan, Traits
-from convfuzz.model.run import Run, Verdict
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation
 from convfuzz.oracle.explain import explain
@@ -18,6 +16,8 @@ from convfuzz.oracle.given import judge_result
 from convfuzz.oracle.judge import Observation, judge
 from convfuzz.oracle.profile import profile
 from convfuzz.oracle.reference import convolve as reference
+from convfuzz.records.plan import Algorithm, Plan, Traits
+from convfuzz.records.run import Run, Verdict
 from convfuzz.targets.example import convolve
 
 

@@ -14,10 +14,10 @@ from convfuzz import Case
 from convfuzz.case import data, tensors
 from convfuzz.case.formats import rounded
 from convfuzz.case.kinds import Role
-from convfuzz.model.plan import Algorithm, Plan, Traits
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation, bits_of
 from convfuzz.oracle.judge import judge
+from convfuzz.records.plan import Algorithm, Plan, Traits
 from convfuzz.runner.lane import Launch
 from convfuzz.runner.status import SharedStatus
 from convfuzz.targets.base import Runnable

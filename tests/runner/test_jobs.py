@@ -1,8 +1,8 @@
 """How a runner shares out its lanes. The lanes and the target are stand-ins that compute nothing."""
 
 from convfuzz import Case
-from convfuzz.model.plan import Plan
 from convfuzz.oracle.judge import Observation
+from convfuzz.records.plan import Plan
 from convfuzz.runner.child.jobs import JobRunner
 from convfuzz.runner.lane import Lane
 from convfuzz.runner.messages import Job

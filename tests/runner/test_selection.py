@@ -1,9 +1,9 @@
 """Which plans a paced job runs. The lane and the target are stand-ins whose launches take made-up times."""
 
 from convfuzz import Case
-from convfuzz.model.plan import Plan, Traits
-from convfuzz.model.run import Evidence, Verdict
 from convfuzz.oracle.judge import Observation
+from convfuzz.records.plan import Plan, Traits
+from convfuzz.records.run import Evidence, Verdict
 from convfuzz.runner.child.jobs import JobRunner
 from convfuzz.runner.lane import Lane
 from convfuzz.runner.messages import Job, Pace

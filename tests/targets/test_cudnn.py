@@ -4,8 +4,8 @@ import pytest
 from driving import case_file, sandbox_for
 
 from convfuzz import Case
-from convfuzz.model.plan import Traits
 from convfuzz.oracle.explain import explain
+from convfuzz.records.plan import Traits
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import Scope

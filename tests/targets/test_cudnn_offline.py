@@ -20,7 +20,7 @@ from targets import cudnn_offline
 
 from convfuzz import Case
 from convfuzz.errors import UserError
-from convfuzz.model.plan import Plan
+from convfuzz.records.plan import Plan
 from convfuzz.targets.base import EVERY_ENGINE, OFFERED, Scope, Unsupported
 from convfuzz.targets.cudnn import constants
 from convfuzz.targets.cudnn.promises import PROMISES

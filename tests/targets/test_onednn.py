@@ -11,7 +11,7 @@ import pytest
 from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.errors import UserError
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.runner.child.judging import refusal_run
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox

@@ -8,8 +8,8 @@ import pytest
 
 from convfuzz import Case
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.plan import Plan, Traits
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.plan import Plan, Traits
+from convfuzz.records.run import Run, Verdict
 from convfuzz.targets.cudnn.promises import common_limit_passed
 from convfuzz.targets.registry import kind_of
 

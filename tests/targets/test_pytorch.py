@@ -7,7 +7,7 @@ import pytest
 from convfuzz.case.case import Case
 from convfuzz.errors import UserError
 from convfuzz.gpus import has_nvidia_gpu
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve

@@ -7,7 +7,7 @@ import pytest
 from convfuzz.cli.shapes import run_shapes
 from convfuzz.errors import UserError
 from convfuzz.generate.config import parse_config
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.runner.process import SandboxDied
 from convfuzz.shapecheck.survey import survey
 from convfuzz.targets.registry import resolve

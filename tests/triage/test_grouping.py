@@ -10,15 +10,15 @@ import pytest
 
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.fault import Mark, MarkState
-from convfuzz.model.kind import Kind
-from convfuzz.model.plan import Plan
-from convfuzz.model.region import Region
-from convfuzz.model.stamps import now
-from convfuzz.triage import links
-from convfuzz.triage.group import Grouping
-from convfuzz.triage.known import Matcher
-from convfuzz.triage.region import condition_sentence
+from convfuzz.records.fault import Mark, MarkState
+from convfuzz.records.kind import Kind
+from convfuzz.records.plan import Plan
+from convfuzz.records.region import Region
+from convfuzz.records.stamps import now
+from convfuzz.regions.conditions import condition_sentence
+from convfuzz.sameness import links
+from convfuzz.sameness.grouping import Grouping
+from convfuzz.sameness.matching import Matcher
 
 LABELLED = Path(__file__).with_name("labelled")
 CORPORA = {"shipped": LABELLED.parents[1] / "release" / "shipped", "five-minutes": LABELLED / "five-minutes"}

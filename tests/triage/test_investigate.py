@@ -14,22 +14,22 @@ from convfuzz.commands.replay import ReplayedFault, ReplayJudge
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.generate.config import parse_config
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Verdict
+from convfuzz.history.table import as_result
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Verdict
+from convfuzz.regions.conditions import describe
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.grouping import group
+from convfuzz.sameness.matching import Matcher
 from convfuzz.targets.registry import resolve
 from convfuzz.triage.confirm import presume, second_check_agrees
-from convfuzz.triage.group import group
 from convfuzz.triage.investigate import Dismissed, investigate
-from convfuzz.triage.known import Matcher
-from convfuzz.triage.region import describe
 from convfuzz.triage.replay import replay_finding
 from convfuzz.triage.retest import Retester
 from convfuzz.triage.sampling import map_region
-from convfuzz.triage.versions import as_result
 
 
 def found(sandbox, line, history=()):

@@ -5,8 +5,8 @@ import math
 import pytest
 
 from convfuzz import Case
+from convfuzz.regions.parameters import is_heavy
 from convfuzz.triage.minimize import build_up, minimize
-from convfuzz.triage.parameters import is_giant
 
 LARGE = Case.parse(
     "fwd x=12x96x37x41x67 w=80x24x5x5x7 stride=2,1,3 pad=3,20,1:2 dilation=2 groups=4 mode=conv dtype=f16 "
@@ -97,7 +97,7 @@ def test_a_giant_shrinks_to_its_limit_in_few_large_tries(start, fails):
     tries = set()
     found = minimize(Case.parse(start), lambda case: tries.add(case) or (case if fails(case) else None))
     assert max(math.prod(found.x), math.prod(found.y)) < 1.02 * 2**31 and math.prod(found.w[2:]) == 1
-    assert sum(map(is_giant, tries)) < 70
+    assert sum(map(is_heavy, tries)) < 70
 
 
 def test_a_giant_filter_is_not_bisected_to_its_limit():

@@ -16,12 +16,12 @@ from convfuzz.commands.minimize import failures_of
 from convfuzz.corpus import catalog, settling
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
-from convfuzz.model.finding import Failure, Finding
-from convfuzz.model.link import Link
+from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.link import Link
+from convfuzz.regions.conditions import condition_sentence, needs
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 from convfuzz.triage.investigate import investigate
-from convfuzz.triage.region import condition_sentence, needs
 
 FAULTY = Path(__file__).with_name("faulty.py")
 

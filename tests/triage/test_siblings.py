@@ -6,8 +6,8 @@ import pytest
 from driving import sandbox_for
 
 from convfuzz import Case
-from convfuzz.model.plan import Plan
-from convfuzz.model.region import Region
+from convfuzz.records.plan import Plan
+from convfuzz.records.region import Region
 from convfuzz.triage.confirm import Confirmed
 from convfuzz.triage.siblings import other_plans
 

@@ -3,9 +3,9 @@ import random
 import pytest
 from corpus.samples import CRASH, PADDING, at, changed, environment
 
-from convfuzz.model.fault import Fault
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.triage.versions import last_passed, natural, version_table
+from convfuzz.history.table import last_passed, natural, version_table
+from convfuzz.records.fault import Fault
+from convfuzz.records.replay import Replay, ReplayStatus
 
 STATUS = {"x": "reproduced", "~": "flaky", ".": "fixed", "-": "not-applicable", "o": "not-applicable"}
 FAULT = Fault((PADDING,))

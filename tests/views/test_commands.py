@@ -11,8 +11,8 @@ from convfuzz.cli.main import build_app
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
-from convfuzz.model.fault import Hits, Mark, MarkState
-from convfuzz.model.region import Region, SampleStatus, Sweep
+from convfuzz.records.fault import Hits, Mark, MarkState
+from convfuzz.records.region import Region, SampleStatus, Sweep
 
 
 @pytest.fixture

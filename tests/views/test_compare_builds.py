@@ -13,9 +13,9 @@ from release.surface import command
 
 from convfuzz.case.case import Case
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.fault import Mark, MarkState
-from convfuzz.model.finding import Finding
-from convfuzz.model.run import Verdict
+from convfuzz.records.fault import Mark, MarkState
+from convfuzz.records.finding import Finding
+from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 from convfuzz.views.facts import counted

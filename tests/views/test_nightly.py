@@ -8,9 +8,9 @@ from release.surface import command
 
 from convfuzz.campaign.state import CampaignOptions, CampaignState
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.model.run import Verdict
-from convfuzz.model.stamps import now
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.run import Verdict
+from convfuzz.records.stamps import now
 
 DAY = 24 * 60
 OLD = changed(PADDING, campaign="monday")

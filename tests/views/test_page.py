@@ -12,10 +12,10 @@ from corpus.samples import CRASH, PADDING, PENDING, SUSPECT, changed, convfuzz, 
 
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Mark, MarkState
-from convfuzz.model.region import Region, SampleStatus, Sweep
-from convfuzz.model.replay import Replay, ReplayStatus
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Mark, MarkState
+from convfuzz.records.region import Region, SampleStatus, Sweep
+from convfuzz.records.replay import Replay, ReplayStatus
 from convfuzz.views.overview import Overview
 from convfuzz.views.page import render
 from corpus import samples

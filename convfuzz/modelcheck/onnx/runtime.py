@@ -6,9 +6,9 @@ from pathlib import Path
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType
-from convfuzz.model.run import Run, Verdict
 from convfuzz.modelcheck.calls import Call, Remedy, Runtime, padded_beforehand
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
+from convfuzz.records.run import Run, Verdict
 
 _REWRITE = """\
 # {what}

@@ -47,7 +47,7 @@ def check_model(
             if event["backward"]:  # Nothing depends on a gradient's values.
                 return state.zero_gradients(event, tensors)
             forward.append(event)
-            if any(checker.outcome(call).alarm for call in calls):
+            if any(checker.result(call).alarm for call in calls):
                 return state.zero_output(tensors["input"], calls[0].case.placements[calls[0].case.result])
             return run()
 

@@ -8,11 +8,11 @@ from convfuzz.case.case import Case
 from convfuzz.case.kinds import Op
 from convfuzz.errors import UserError
 from convfuzz.importers.transposed import PASSES
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run
 from convfuzz.modelcheck.calls import Call, Remedy, Runtime
 from convfuzz.modelcheck.pytorch.wrappers import wrappers
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run
 from convfuzz.targets.registry import resolve
 
 # PyTorch's own buffers have no guards, so an overrun of the heap may take a few launches to show.

@@ -4,7 +4,7 @@ import importlib
 import platform
 from pathlib import Path
 
-from convfuzz.model.environment import Environment
+from convfuzz.records.environment import Environment
 from convfuzz.targets.base import Target
 from convfuzz.targets.spec import TargetSpec
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from convfuzz.case.case import Case
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run, Verdict
 from convfuzz.oracle.bounds import allowed
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.child.judging import RunJudge, refusal_run
 from convfuzz.runner.child.selection import PlanSelection
 from convfuzz.runner.lane import REFUSALS, Lane, Launch

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
-from convfuzz.model.plan import Algorithm, Plan
-from convfuzz.model.run import NO_CAUSE, Cause, Evidence, Run, Verdict
 from convfuzz.oracle import behaviour
 from convfuzz.oracle.bounds import allowed, on_integers
 from convfuzz.oracle.judge import Observation, judge, mismatch_words
+from convfuzz.records.plan import Algorithm, Plan
+from convfuzz.records.run import NO_CAUSE, Cause, Evidence, Run, Verdict
 from convfuzz.runner.lane import REFUSALS, Lane, Launch, LaunchResult
 from convfuzz.runner.messages import Behaviours, JobCost, as_observed
 from convfuzz.runner.status import Phase, SharedStatus

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from random import Random
 
 from convfuzz.case.case import Case
-from convfuzz.model.plan import Plan
+from convfuzz.records.plan import Plan
 from convfuzz.runner.messages import Pace
 from convfuzz.targets.base import Runnable
 

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from convfuzz.case.case import Case
-from convfuzz.model.plan import Plan
+from convfuzz.records.plan import Plan
 from convfuzz.runner.lane import REFUSALS, Lane, Launch
 from convfuzz.targets.base import Buffers, Runnable, Scope, Target
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import cupy
 
-from convfuzz.model.stamps import short_hash
+from convfuzz.records.stamps import short_hash
 from convfuzz.targets.base import Fatal
 
 runtime = cupy.cuda.runtime

@@ -6,7 +6,7 @@ from functools import cache, partial
 from random import Random
 
 from convfuzz.case.case import Case
-from convfuzz.model.plan import Algorithm, Plan, Traits
+from convfuzz.records.plan import Algorithm, Plan, Traits
 from convfuzz.targets.base import Buffers, Runnable, Scope, Unsupported, extras_of, gathered
 from convfuzz.targets.cudnn import knobs as knob_settings
 from convfuzz.targets.cudnn.constants import (

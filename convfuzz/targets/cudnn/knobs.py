@@ -3,7 +3,7 @@
 import re
 from random import Random
 
-from convfuzz.model.plan import Plan, Traits
+from convfuzz.records.plan import Plan, Traits
 from convfuzz.targets.cudnn.constants import DEPRECATED_KNOBS
 from convfuzz.targets.cudnn.fusion import EngineSet
 from convfuzz.targets.cudnn.variants import Variant

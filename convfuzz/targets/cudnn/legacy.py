@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType, Fuse, Layout, Op, Role
-from convfuzz.model.plan import Algorithm, Plan, Traits
+from convfuzz.records.plan import Algorithm, Plan, Traits
 from convfuzz.targets.base import Buffers, Runnable, Scope, Unsupported, extras_of
 from convfuzz.targets.cudnn.constants import DATA_TYPES, MODES, ActivationMode, MathType, TensorFormat
 from convfuzz.targets.cudnn.geometry import geometry

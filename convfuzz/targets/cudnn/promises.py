@@ -2,8 +2,8 @@
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import FP8, DType, Fuse, Layout, Op
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Verdict
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Verdict
 from convfuzz.targets.cudnn.fusion import EngineSet, named_set
 from convfuzz.targets.promises import Limit, Promise, Promises
 

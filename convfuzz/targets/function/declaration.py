@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from convfuzz.model.plan import Algorithm, Traits
+from convfuzz.records.plan import Algorithm, Traits
 from convfuzz.targets.base import EXTRAS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -13,7 +13,7 @@ from typing import Any
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType, Fuse, Role
 from convfuzz.errors import UserError, suggest
-from convfuzz.model.plan import Plan
+from convfuzz.records.plan import Plan
 from convfuzz.targets import cuda
 from convfuzz.targets.base import (
     BASIC_KEYS,

@@ -9,8 +9,8 @@ from ctypes import c_void_p
 import numpy as np
 
 from convfuzz.case.kinds import DType, Mode, Role
-from convfuzz.model.plan import Plan
 from convfuzz.oracle.profile import profile
+from convfuzz.records.plan import Plan
 from convfuzz.targets.base import Buffers, Refused, Runnable, Unsupported
 from convfuzz.targets.onednn.api import Arg, DataType, Handles, Status, StatusError
 from convfuzz.targets.onednn.problem import TENSORS, Problem

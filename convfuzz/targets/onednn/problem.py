@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Fuse, Op, Role
-from convfuzz.model.plan import Algorithm
+from convfuzz.records.plan import Algorithm
 from convfuzz.targets.onednn.api import (
     SCRATCHPAD_MODE_USER,
     AlgKind,

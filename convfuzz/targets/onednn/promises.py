@@ -3,7 +3,7 @@
 It states no limit that a case can pass: on x86-64 it asks for no alignment, and takes any strides.
 """
 
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.targets.promises import Promise, Promises
 
 _DETERMINISM = Promise(

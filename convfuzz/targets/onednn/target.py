@@ -10,7 +10,7 @@ from functools import partial
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind, Op
-from convfuzz.model.plan import Algorithm, Plan, Traits, plan_of
+from convfuzz.records.plan import Algorithm, Plan, Traits, plan_of
 from convfuzz.targets.base import BASIC_KEYS, Runnable, Scope, Target, Unsupported, gathered
 from convfuzz.targets.loaded import isa_limit, loaded_files
 from convfuzz.targets.onednn.api import Handles, Library

@@ -10,7 +10,7 @@ import torch
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType
-from convfuzz.model.plan import Algorithm
+from convfuzz.records.plan import Algorithm
 from convfuzz.targets.pytorch.call import Call, stand_ins
 
 # Large enough that the noise of f32 arithmetic doesn't round to 0 in f16, small enough not to overflow there.

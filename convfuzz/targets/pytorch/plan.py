@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from convfuzz.case.kinds import DType
-from convfuzz.model.plan import Algorithm, Plan, Traits
+from convfuzz.records.plan import Algorithm, Plan, Traits
 from convfuzz.targets.base import Buffers, Fatal, Refused, Runnable, Unsupported
 from convfuzz.targets.pytorch import engine
 from convfuzz.targets.pytorch.call import Call, borrowed

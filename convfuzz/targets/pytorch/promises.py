@@ -1,6 +1,6 @@
 """What PyTorch promises, from its documents."""
 
-from convfuzz.model.run import Verdict
+from convfuzz.records.run import Verdict
 from convfuzz.targets.promises import Promise, Promises
 
 PROMISES = Promises(

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType, Fuse, Layout, Op
 from convfuzz.errors import UserError
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault
-from convfuzz.model.plan import plan_of
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault
+from convfuzz.records.plan import plan_of
 from convfuzz.targets.cudnn import constants
 from convfuzz.targets.cudnn.fusion import Fusion, fusion, named_set, pointwise_type
 from convfuzz.targets.cudnn.geometry import geometry, in_vectors

@@ -6,7 +6,7 @@ from typing import Any
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Fuse, Op
-from convfuzz.model.fault import Fault
+from convfuzz.records.fault import Fault
 from convfuzz.targets.cudnn.fusion import fusion, named_set
 from convfuzz.targets.cudnn.knobs import parse_name
 from convfuzz.targets.reproducer import Attachment

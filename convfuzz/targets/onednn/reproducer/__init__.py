@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType, Op
-from convfuzz.model.environment import Environment
-from convfuzz.model.plan import plan_of
+from convfuzz.records.environment import Environment
+from convfuzz.records.plan import plan_of
 from convfuzz.targets.onednn import api
 from convfuzz.targets.onednn.problem import ARGS, TENSORS, TYPES, Request, Variant
 from convfuzz.targets.onednn.reproducer.benchdnn import benchdnn_line

@@ -2,7 +2,7 @@
 
 from convfuzz.case.case import Case, number_text, shape_text
 from convfuzz.case.kinds import Fuse, Layout, Mode, Op, Role
-from convfuzz.model.plan import plan_of
+from convfuzz.records.plan import plan_of
 from convfuzz.targets.onednn.problem import TENSORS, TYPES, Request, Variant
 
 _DIRECTIONS = {Op.FWD: "FWD_D", Op.DGRAD: "BWD_D", Op.WGRAD: "BWD_W"}

@@ -6,8 +6,8 @@ from pathlib import Path
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.kinds import FLOATS, DType, Layout
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import Run
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run
 from convfuzz.targets.reproducer import Fields, Framework, Name, Reproducer
 
 # The script's reference is PyTorch's own float64 convolution on the CPU, which takes seconds beyond this.

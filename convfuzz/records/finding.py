@@ -6,12 +6,12 @@ from datetime import datetime
 from functools import cached_property
 
 from convfuzz.case.case import Case
-from convfuzz.model.environment import Environment
-from convfuzz.model.link import Link
-from convfuzz.model.plan import Plan
-from convfuzz.model.region import Region
-from convfuzz.model.run import Run
-from convfuzz.model.stamps import now, short_hash
+from convfuzz.records.environment import Environment
+from convfuzz.records.link import Link
+from convfuzz.records.plan import Plan
+from convfuzz.records.region import Region
+from convfuzz.records.run import Run
+from convfuzz.records.stamps import now, short_hash
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ _SETTING_COST = 4.0
 AMOUNTS = ("batch", "channels", "filters", "size", "filter")
 """The counts that stand in the shapes. Every other one puts one more key in the line."""
 _KEY_COST = 1.0
-_GIANT_BYTES = 2**28
+_HEAVY_BYTES = 2**28
 # A try may cost this many times the work of the case that it varies, or the floor if that is more.
 _WORK_GROWTH, _WORK_FLOOR = 8, 2**24
 
@@ -32,9 +32,9 @@ def choices(case: Case, name: str) -> tuple[Value, ...]:
     return tuple(dict.fromkeys((*CHOICES[name], *kin)))
 
 
-def is_giant(case: Case) -> bool:
-    """Whether each try takes long enough that triage must spend few."""
-    return any(each.span_bytes >= _GIANT_BYTES for each in case.placements.values())
+def is_heavy(case: Case) -> bool:
+    """Whether a tensor is so large that each try takes seconds. Every giant is heavy."""
+    return any(each.span_bytes >= _HEAVY_BYTES for each in case.placements.values())
 
 
 def is_affordable(neighbour: Case, case: Case) -> bool:

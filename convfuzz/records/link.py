@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from convfuzz.model.stamps import now
+from convfuzz.records.stamps import now
 
 
 class LinkSource(StrEnum):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from convfuzz.case.case import Case
-from convfuzz.model.plan import Plan
+from convfuzz.records.plan import Plan
 
 # The picture of where the wrong elements lie: the last axis across, all the others down.
 PICTURE_ROWS = 32

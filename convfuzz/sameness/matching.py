@@ -8,15 +8,15 @@ from functools import cached_property
 from convfuzz.case.axes import CHOICES, Value, parameters, plain
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
-from convfuzz.model.finding import Finding
-from convfuzz.model.kind import Kind
-from convfuzz.model.plan import Plan
-from convfuzz.model.region import SampleStatus
-from convfuzz.model.run import Run, Verdict
-from convfuzz.targets.registry import kind_of
-from convfuzz.triage import knobs
-from convfuzz.triage.measures import below, is_past
-from convfuzz.triage.needs import (
+from convfuzz.records.finding import Finding
+from convfuzz.records.kind import Kind
+from convfuzz.records.plan import Plan
+from convfuzz.records.region import KNOB, SampleStatus
+from convfuzz.records.run import Run, Verdict
+from convfuzz.regions.conditions import Condition, conditions, sampled
+from convfuzz.regions.measures import below, is_past
+from convfuzz.regions.parameters import AMOUNTS, fitted
+from convfuzz.sameness.needs import (
     HISTORY,
     LIMIT,
     ROUTING,
@@ -26,11 +26,10 @@ from convfuzz.triage.needs import (
     needs_of,
     values_by_need,
 )
-from convfuzz.triage.parameters import AMOUNTS, fitted
-from convfuzz.triage.region import Condition, conditions, sampled
-from convfuzz.triage.signature import signature
-from convfuzz.triage.standing import promises_of, standing
-from convfuzz.triage.symptoms import message
+from convfuzz.sameness.signature import signature
+from convfuzz.sameness.standing import promises_of, standing
+from convfuzz.sameness.symptoms import message
+from convfuzz.targets.registry import kind_of
 
 # For these, a fault that needs one unusual value is taken to need just any.
 _ANY_UNUSUAL = ("alpha", "beta", "fuse", "data")
@@ -116,8 +115,8 @@ class Known:
             if name in _ANY_UNUSUAL:
                 return values[name][0] != plain(case, name)
             return values[name][0] in self._failing_settings[name]
-        if name.startswith(knobs.PREFIX):
-            return plan.knobs.get(name.removeprefix(knobs.PREFIX)) == need
+        if name.startswith(KNOB):
+            return plan.knobs.get(name.removeprefix(KNOB)) == need
         if name == LIMIT:
             return bool(self.finding.region.limit and is_past(self.finding.region.limit, case))
         return name == HISTORY or any(self._admits(name, int(need), int(value)) for value in values[name])

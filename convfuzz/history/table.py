@@ -10,13 +10,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from convfuzz.model.environment import Environment
-from convfuzz.model.fault import Fault, Harm
-from convfuzz.model.finding import Finding
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.model.stamps import now
+from convfuzz.history.change import Effect, Results, Upgrade, fault_effect, has_verdict, is_right, recurs
+from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault, Harm
+from convfuzz.records.finding import Finding
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.stamps import now
 from convfuzz.targets.registry import kind_of
-from convfuzz.triage.upgrade import Effect, Results, Upgrade, fault_effect, has_verdict, is_right, recurs
 
 _PRE_RELEASE = ("dev", "a", "alpha", "b", "beta", "pre", "rc")
 _BASELINE = {"role": "baseline"}

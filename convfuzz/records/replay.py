@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from convfuzz.model.environment import Environment
-from convfuzz.model.run import Verdict
-from convfuzz.model.stamps import now
+from convfuzz.records.environment import Environment
+from convfuzz.records.run import Verdict
+from convfuzz.records.stamps import now
 
 
 class ReplayStatus(StrEnum):

@@ -4,10 +4,10 @@ from functools import cache
 
 from convfuzz.case.axes import parameters
 from convfuzz.case.case import Case
-from convfuzz.model.finding import Finding
-from convfuzz.model.kind import Kind
-from convfuzz.model.plan import Plan
-from convfuzz.model.region import SampleStatus
+from convfuzz.records.finding import Finding
+from convfuzz.records.kind import Kind
+from convfuzz.records.plan import Plan
+from convfuzz.records.region import SampleStatus
 from convfuzz.targets.promises import Promises, Standing
 from convfuzz.targets.registry import kind_of
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from convfuzz.corpus.files import Files, Keys, among, joined, keys_of
 from convfuzz.corpus.tables import HITS
-from convfuzz.model.fault import Hits
-from convfuzz.model.plan import Plan
-from convfuzz.model.run import best_rank
+from convfuzz.records.fault import Hits
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import best_rank
 
 _COLUMNS = pa.schema(map(HITS.schema.field, ("id", "finding", "plan", "rank")))
 
@@ -25,7 +25,7 @@ class _Part(NamedTuple):
     findings: list[str]
 
 
-def tally(files: Files) -> dict[str, Hits]:
+def count_hits(files: Files) -> dict[str, Hits]:
     files.spare_keys.clear()
 
     def read(file: Any, name: str) -> tuple[list[_Part], Any]:

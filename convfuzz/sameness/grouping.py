@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from convfuzz.model.fault import Fault
-from convfuzz.model.finding import Finding
-from convfuzz.model.kind import Kind
-from convfuzz.model.link import Link, LinkSource
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.triage.known import Known
-from convfuzz.triage.links import LinkIndex
-from convfuzz.triage.standing import lies_outside
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
+from convfuzz.records.kind import Kind
+from convfuzz.records.link import Link, LinkSource
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.sameness.links import LinkIndex
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.standing import lies_outside
 
 _RELEASED_EXPERIMENT = "the case halfway between the two fails too"
 

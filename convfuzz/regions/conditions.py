@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from convfuzz.case.axes import CHOICES, PER_AXIS, Parameters, Value, family, parameters, plain
 from convfuzz.case.case import Case, number_text
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import plan_of
-from convfuzz.model.region import SampleStatus, SizeLimit, Sweep
-from convfuzz.triage import knobs
-from convfuzz.triage.measures import MEASURES, factors, is_past, just_short, limit_words, untried_words
-from convfuzz.triage.parameters import fitted
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import plan_of
+from convfuzz.records.region import KNOB, SampleStatus, SizeLimit, Sweep
+from convfuzz.regions.measures import MEASURES, factors, is_past, just_short, limit_words, untried_words
+from convfuzz.regions.parameters import fitted
 
 _NAMES = {"channels": "channels per group", "filters": "filters per group", "rank": "spatial axes"}
 _AXIS_NAMES = {"size": "input size", "filter": "filter size", "skew": "extra padding after"}
@@ -35,7 +34,7 @@ class Condition(NamedTuple):
 
     @property
     def is_count(self) -> bool:
-        return self.parameter not in CHOICES and not self.parameter.startswith(knobs.PREFIX)
+        return self.parameter not in CHOICES and not self.parameter.startswith(KNOB)
 
     @property
     def words(self) -> str:
@@ -103,7 +102,7 @@ def nonsense_in(finding: Finding) -> str:
         return f"{region.limit.measure!r} can't be {region.limit.fails}"
     for sweep in region.sweeps:
         name = sweep.parameter
-        if name.startswith(knobs.PREFIX):
+        if name.startswith(KNOB):
             sound = bool(sampled(sweep, SampleStatus.FAILS))
         else:
             sound = name in CHOICES or (name in values and all(type(v) is int for v, _ in sweep.samples))
@@ -118,7 +117,7 @@ def conditions(finding: Finding) -> list[Condition]:
 
     def passes_within_limit(sweep: Sweep) -> tuple[Value, ...]:
         passing = sampled(sweep, SampleStatus.PASSES)
-        if limit is None or sweep.parameter.startswith(knobs.PREFIX):
+        if limit is None or sweep.parameter.startswith(KNOB):
             return passing
         neighbours = ((value, fitted(case, {sweep.parameter: value})) for value in passing)
         return tuple(value for value, neighbour in neighbours if neighbour and is_past(limit, neighbour))
@@ -148,7 +147,7 @@ def condition_sentence(finding: Finding, listed: Iterable[Case] = ()) -> str:
     phrases = [_limit_phrase(limit) for limit in limits if all(is_past(limit, case) for case in cases)]
     for each in _needed(finding):
         name, _ = _subject(each.parameter)
-        if each.parameter.startswith(knobs.PREFIX):
+        if each.parameter.startswith(KNOB):
             plans = (plan_of(case).knobs.get(name) for case in cases if case.plan)
             phrases += [each.words] if all(value in each.failing for value in plans) else []
         elif all(each.parameter in values and each.admits(values[each.parameter]) for values in others):
@@ -253,7 +252,7 @@ def cases_outside(finding: Finding, seed: int) -> Iterator[Case]:
 
 def _bounds(finding: Finding) -> list[Condition | SizeLimit]:
     """What a case can break to leave the region. A knob belongs to the plan."""
-    of_cases = (each for each in conditions(finding) if not each.parameter.startswith(knobs.PREFIX))
+    of_cases = (each for each in conditions(finding) if not each.parameter.startswith(KNOB))
     return [*of_cases, *filter(None, [finding.region.limit])]
 
 
@@ -262,7 +261,7 @@ def _draws(finding: Finding, random: Random, broken: list[Condition | SizeLimit]
     options = {
         sweep.parameter: sampled(sweep, SampleStatus.FAILS)
         for sweep in finding.region.sweeps
-        if not sweep.parameter.startswith(knobs.PREFIX) and len(sampled(sweep, SampleStatus.FAILS)) > 1
+        if not sweep.parameter.startswith(KNOB) and len(sampled(sweep, SampleStatus.FAILS)) > 1
     }
     misses = 0
     for drawn in count():

@@ -7,13 +7,13 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 from functools import cached_property
 
-from convfuzz.model.finding import Finding
-from convfuzz.model.kind import Kind
-from convfuzz.model.link import Link
-from convfuzz.model.plan import Plan
-from convfuzz.model.replay import Replay
-from convfuzz.model.run import Run, Verdict, best_rank, by_rank
-from convfuzz.model.stamps import now
+from convfuzz.records.finding import Finding
+from convfuzz.records.kind import Kind
+from convfuzz.records.link import Link
+from convfuzz.records.plan import Plan
+from convfuzz.records.replay import Replay
+from convfuzz.records.run import Run, Verdict, best_rank, by_rank
+from convfuzz.records.stamps import now
 
 
 class MarkState(StrEnum):

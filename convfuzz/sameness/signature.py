@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from convfuzz.case.axes import Value
-from convfuzz.model.finding import Finding
+from convfuzz.records.finding import Finding
+from convfuzz.regions.conditions import value_text
+from convfuzz.sameness.needs import Needs, distinctive, needs_of
+from convfuzz.sameness.symptoms import message, symptom
 from convfuzz.targets.registry import kind_of
-from convfuzz.triage.needs import Needs, distinctive, needs_of
-from convfuzz.triage.region import value_text
-from convfuzz.triage.symptoms import message, symptom
 
 
 class Signature(NamedTuple):

@@ -4,14 +4,13 @@ from collections import defaultdict
 
 from convfuzz.case.axes import CHOICES, GAPS, Value, family, parameters, plain
 from convfuzz.case.case import Case
-from convfuzz.model.finding import Finding
-from convfuzz.model.region import SampleStatus
-from convfuzz.model.run import Verdict
+from convfuzz.records.finding import Finding
+from convfuzz.records.region import KNOB, SampleStatus
+from convfuzz.records.run import Verdict
+from convfuzz.regions.conditions import sampled
+from convfuzz.regions.measures import least_failing
+from convfuzz.regions.parameters import AMOUNTS, unusual
 from convfuzz.targets.registry import kind_of
-from convfuzz.triage import knobs
-from convfuzz.triage.measures import least_failing
-from convfuzz.triage.parameters import AMOUNTS, unusual
-from convfuzz.triage.region import sampled
 
 Needs = dict[str, Value]
 """By family of parameters, as in {"pad": 16, "dtype": "f16", "view": 1, "knob.k2": "7"}."""
@@ -63,7 +62,7 @@ def needs_of(finding: Finding) -> Needs:
         # A kernel sums in one way whatever the geometry, which the minimizer keeps only by chance.
         needs = {name: value for name, value in needs.items() if name in ROUTING - {"layout"}}
     for name, sweep in sweeps.items():
-        if name.startswith(knobs.PREFIX):
+        if name.startswith(KNOB):
             needs[name] = str(sampled(sweep, SampleStatus.FAILS)[0])
     if region.limit:
         needs[LIMIT] = f"{region.limit.measure} ≥ {least_failing(region.limit)}"
@@ -88,7 +87,7 @@ def distinctive(needs: Needs) -> Needs:
         name: value
         for name, value in needs.items()
         if name in (*RARE, LIMIT)
-        or name.startswith(knobs.PREFIX)
+        or name.startswith(KNOB)
         or (isinstance(value, int) and value >= (LARGE if name in (*AMOUNTS, "groups") else _DISTINCTIVE))
     }
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from convfuzz.model.fault import Fault
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.triage.signature import signature
+from convfuzz.records.fault import Fault
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.sameness.signature import signature
 
 Results = Mapping[str, Replay]
 """What one build makes of findings, by their ids."""

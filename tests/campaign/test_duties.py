@@ -7,24 +7,24 @@ from collections import Counter, defaultdict
 import pytest
 from campaign.scripted import Driver, ScriptedFarm, correct, gpu
 
+from convfuzz.campaign.duties import Duties
 from convfuzz.campaign.messages import (
     BatchTask,
+    Duty,
+    DutyTask,
     FailingRun,
     InvestigateResult,
     InvestigateTask,
-    Role,
-    RoleTask,
     TaskError,
     WorkerSetup,
 )
-from convfuzz.campaign.roles import Roles
 from convfuzz.campaign.worker import Worker
 from convfuzz.case.case import Case
 from convfuzz.generate.config import parse_config
-from convfuzz.model.finding import Finding
-from convfuzz.model.plan import Plan
-from convfuzz.model.replay import Replay, ReplayStatus
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.finding import Finding
+from convfuzz.records.plan import Plan
+from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 
@@ -37,48 +37,48 @@ class Cluster(ScriptedFarm):
 
     def __init__(self, gpus):
         super().__init__(correct, *[gpu(f"gpu{n}") for n in range(gpus) for _ in range(PER_GPU)])
-        self.roles = defaultdict(lambda: Role.ANY)
+        self.duties = defaultdict(lambda: Duty.ANY)
         self.given = []
-        """The second, GPU and worker's role of each task."""
+        """The second, GPU and worker's duty of each task."""
 
     def submit(self, worker, task, updates):
-        self.role, unit = self.roles[worker], self.workers[worker].unit
-        if isinstance(task, RoleTask):
-            self.roles[worker] = task.role
+        self.duty, unit = self.duties[worker], self.workers[worker].unit
+        if isinstance(task, DutyTask):
+            self.duties[worker] = task.duty
         else:
-            self.given.append((self.now, unit, self.role, task))
-            beside = {self.roles[each] for each, where in self.workers.items() if where.unit == unit}
-            assert self.role is not Role.IDLE
-            assert Role.GIANTS not in beside or beside <= {Role.GIANTS, Role.IDLE}
+            self.given.append((self.now, unit, self.duty, task))
+            beside = {self.duties[each] for each, where in self.workers.items() if where.unit == unit}
+            assert self.duty is not Duty.IDLE
+            assert Duty.GIANTS not in beside or beside <= {Duty.GIANTS, Duty.IDLE}
         super().submit(worker, task, updates)
 
     def answer(self, task, environment):
-        if isinstance(task, RoleTask):
+        if isinstance(task, DutyTask):
             return None
         if isinstance(task, BatchTask):
             result = super().answer(task, environment)
-            if self.role is Role.GIANTS:
+            if self.duty is Duty.GIANTS:
                 run = Run(GIANT.replace(seed=task.indices.start), Plan("engine0"), Verdict.WRONG, rank=0)
                 result.failing.append(FailingRun(run, None))
             return result
-        if self.role is not Role.GIANTS:
+        if self.duty is not Duty.GIANTS:
             return TaskError("out of memory")
         if isinstance(task, InvestigateTask):
             run = dataclasses.replace(task.failure.run, case=GIANT)
             return InvestigateResult(Finding(run, task.failure.run.pinned, environment, best_rank=0))
         return Replay(task.finding.id, environment, ReplayStatus.REPRODUCED)
 
-    def units(self, role, since=0.0):
-        return {unit for second, unit, held, _ in self.given if held is role and second >= since}
+    def units(self, duty, since=0.0):
+        return {unit for second, unit, held, _ in self.given if held is duty and second >= since}
 
 
 @pytest.mark.parametrize(("gpus", "for_giants"), [(1, 0), (4, 0), (5, 1), (20, 2)])
 def test_giants_get_their_share_of_the_gpus_and_the_others_run_none(tmp_path, gpus, for_giants):
     farm = Cluster(gpus)
     summary = Driver(tmp_path, farm, giant_share=0.1, seconds=10, has_baseline=True).run()
-    assert len(farm.units(Role.GIANTS)) == for_giants
-    assert len(farm.units(Role.NO_GIANTS if for_giants else Role.ANY)) == gpus - for_giants
-    assert Counter(farm.roles.values())[Role.GIANTS] == 2 * for_giants
+    assert len(farm.units(Duty.GIANTS)) == for_giants
+    assert len(farm.units(Duty.NO_GIANTS if for_giants else Duty.ANY)) == gpus - for_giants
+    assert Counter(farm.duties.values())[Duty.GIANTS] == 2 * for_giants
     assert (summary["faults"], summary["pending"], summary["troubles"]) == (bool(for_giants), 0, 0)
     assert set(farm.result().values()) == {1}
 
@@ -87,13 +87,13 @@ def test_another_gpu_takes_over_the_giants_and_their_failures_when_theirs_is_los
     farm = Cluster(6)
 
     def lose_it():
-        (unit,) = farm.units(Role.GIANTS)
+        (unit,) = farm.units(Duty.GIANTS)
         for worker in [each for each, where in farm.workers.items() if where.unit == unit]:
             farm.lose(worker)
 
     farm.at(5, lose_it)
     summary = Driver(tmp_path, farm, giant_share=0.1, seconds=20).run()
-    assert len(farm.units(Role.GIANTS)) == 2 and len(farm.units(Role.GIANTS, since=6)) == 1
+    assert len(farm.units(Duty.GIANTS)) == 2 and len(farm.units(Duty.GIANTS, since=6)) == 1
     assert (summary["faults"], summary["pending"], summary["troubles"]) == (1, 0, PER_GPU)
 
 
@@ -101,17 +101,17 @@ def test_a_cluster_that_shrinks_gives_the_giants_gpu_back(tmp_path):
     farm = Cluster(5)
     farm.at(15, lambda: [farm.lose(worker) for worker in range(PER_GPU)])
     Driver(tmp_path, farm, giant_share=0.1, seconds=30).run()
-    assert farm.units(Role.GIANTS) and len(farm.units(Role.ANY, since=20)) == 4
-    assert {farm.roles[worker] for worker in farm.workers} == {Role.ANY}
+    assert farm.units(Duty.GIANTS) and len(farm.units(Duty.ANY, since=20)) == 4
+    assert {farm.duties[worker] for worker in farm.workers} == {Duty.ANY}
 
 
 def test_the_number_of_gpus_follows_the_giants_yield_and_keeps_those_that_it_has():
-    roles, chosen = Roles(0.1), []
+    duties, chosen = Duties(0.1), []
     for worker in range(40):
-        roles.join(worker, "kind", f"gpu{worker}")
+        duties.join(worker, "kind", f"gpu{worker}")
     for second, weight in ((0, 1.0), (1, 2.0), (600, 2.0), (1200, 0.75)):
-        roles.review(second, lambda kind, weight=weight: weight)
-        chosen.append(set(roles.giant_units("kind")))
+        duties.review(second, lambda env_id, weight=weight: weight)
+        chosen.append(set(duties.giant_units("kind")))
     assert [len(each) for each in chosen] == [4, 4, 8, 3]
     assert chosen[3] < chosen[0] < chosen[2]
 
@@ -122,12 +122,12 @@ def test_a_worker_gets_the_memory_for_giants_and_gives_it_back(monkeypatch):
     setup = WorkerSetup(resolve("onednn"), parse_config("steer = false", "test"), sharing=14)
     with contextlib.closing(Worker(setup)) as worker:
         usual = ask(worker._sandbox)
-        assert worker.do(RoleTask(Role.GIANTS)) is None
+        assert worker.do(DutyTask(Duty.GIANTS)) is None
         result = worker.do(BatchTask(range(1)))
         assert (result.cases, result.stands_for, budgets) == (1, 7, [pytest.approx(7 * usual)])
-        worker.do(RoleTask(Role.IDLE))
+        worker.do(DutyTask(Duty.IDLE))
         assert worker._sandbox.pid is None
-        worker.do(RoleTask(Role.ANY))
+        worker.do(DutyTask(Duty.ANY))
         assert (worker.do(BatchTask(range(1))).stands_for, ask(worker._sandbox)) == (1, usual)
 
 

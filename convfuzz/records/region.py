@@ -6,6 +6,9 @@ from enum import StrEnum
 from convfuzz.case.axes import Value
 from convfuzz.case.case import Case
 
+KNOB = "knob."
+"""Begins the name of a sweep that varies a setting of the plan, such as knob.k2."""
+
 
 class SampleStatus(StrEnum):
     """How a neighbour of a failing case came out."""
@@ -30,7 +33,7 @@ class SizeLimit:
     """A product of sizes that decides whether a case fails, whichever of its factors is large."""
 
     measure: str
-    """A name in `triage.measures`, such as "elements of y"."""
+    """A name in `regions.measures`, such as "elements of y"."""
     passes: int
     """The largest value below `fails` that was seen to pass."""
     fails: int
@@ -39,7 +42,7 @@ class SizeLimit:
 
 @dataclass(frozen=True)
 class Region:
-    """Where a fault fails. `triage.region` turns it into conditions and words."""
+    """Where a fault fails. `regions.conditions` turns it into conditions and words."""
 
     sweeps: tuple[Sweep, ...] = ()
     passing: tuple[Case, ...] = ()

@@ -8,8 +8,8 @@ from functools import partial
 from convfuzz.case.axes import family, parameters
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Role
-from convfuzz.model.region import SizeLimit
-from convfuzz.triage.parameters import AMOUNTS, fitted
+from convfuzz.records.region import SizeLimit
+from convfuzz.regions.parameters import AMOUNTS, fitted
 
 # Below this, a number is easier to read than its power of two.
 _LEAST_POWER = 20

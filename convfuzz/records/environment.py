@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from convfuzz.model.stamps import short_hash
+from convfuzz.records.stamps import short_hash
 
 
 @dataclass(frozen=True)

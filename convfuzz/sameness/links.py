@@ -9,14 +9,15 @@ import signal
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
-from convfuzz.model.kind import Kind
-from convfuzz.model.link import LinkSource
-from convfuzz.model.plan import plan_of
-from convfuzz.model.run import Verdict
-from convfuzz.targets.registry import kind_of
-from convfuzz.triage import knobs
-from convfuzz.triage.known import Known
-from convfuzz.triage.needs import (
+from convfuzz.records.kind import Kind
+from convfuzz.records.link import LinkSource
+from convfuzz.records.plan import plan_of
+from convfuzz.records.region import KNOB
+from convfuzz.records.run import Verdict
+from convfuzz.regions.conditions import value_text
+from convfuzz.regions.parameters import AMOUNTS
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.needs import (
     HISTORY,
     LARGE,
     LIMIT,
@@ -27,9 +28,8 @@ from convfuzz.triage.needs import (
     distinctive,
     values_by_need,
 )
-from convfuzz.triage.parameters import AMOUNTS
-from convfuzz.triage.region import value_text
-from convfuzz.triage.symptoms import could_share_a_cause, is_memory_error, message, symptom
+from convfuzz.sameness.symptoms import could_share_a_cause, is_memory_error, message, symptom
+from convfuzz.targets.registry import kind_of
 
 # A finding's region is compared with those of this many others on each engine, which keeps reading linear.
 _MOST_COMPARED = 32
@@ -147,7 +147,7 @@ def _shared_condition(known: Known) -> Iterator[str]:
     """Wrong values say less than a message, so across engines all of the needs must agree, or a knob."""
     needs = known.core
     rare = distinctive(needs).keys() - {VIEW}
-    settings = {name: needs[name] for name in rare if name.startswith(knobs.PREFIX)}
+    settings = {name: needs[name] for name in rare if name.startswith(KNOB)}
     if rare:
         yield f"both give {symptom(known.run)}, and need {_words(settings or needs)}"
     numbers = sum(isinstance(value, int) and value > 2 for value in needs.values())
@@ -190,7 +190,7 @@ def _roughly(name: str, needs: Needs) -> str:
     value = needs[name]
     if isinstance(value, int) and value >= LARGE:
         return f"{name} of about 2^{round(math.log2(value))}"
-    return _subject(name) if name.startswith(knobs.PREFIX) else _words({name: value})
+    return _subject(name) if name.startswith(KNOB) else _words({name: value})
 
 
 def _subject(name: str, needs: Needs | None = None) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from convfuzz.model.stamps import now
+from convfuzz.records.stamps import now
 
 
 @dataclass(frozen=True)

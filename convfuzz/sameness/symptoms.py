@@ -2,7 +2,7 @@
 
 import re
 
-from convfuzz.model.run import Run, Verdict
+from convfuzz.records.run import Run, Verdict
 
 # One bad address can show as any of these, depending on what lies there.
 _MEMORY = frozenset(

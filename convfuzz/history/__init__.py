@@ -1,0 +1,1 @@
+"""Private: how each finding came out on each build, and what changed between two builds."""

@@ -1,0 +1,1 @@
+"""Private: when two failures are one fault. Nothing here runs a case."""
