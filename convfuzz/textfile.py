@@ -1,20 +1,19 @@
 """Text files as people save them: any common encoding and line ending, read in constant memory."""
 
 import io
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import charset_normalizer
+import chardet
 
 from convfuzz.errors import UserError
 
 # Far above any line of a case file or a convolution log, and small enough to hold and search at once.
 MAX_LINE_CHARACTERS = 2**20
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BUFFER_BYTES = 2**20
 _ARCHIVES = {b"\x1f\x8b": "gzip", b"\xfd7zX": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 
@@ -62,14 +61,9 @@ def _encoding(head: bytes, name: str) -> str:
     for signature, archive in _ARCHIVES.items():
         if head.startswith(signature):
             raise UserError(f"{name} is compressed with {archive}. Unpack it first.")
-    # A full buffer may end within a character.
-    while head and len(head) % 4 == 0 and len(head) > 2**11 and not head[-1:].isascii():
-        head = head[:-4]
-    # The library's own ranking is for prose: it takes lines full of × for Chinese. Our words have spaces.
-    matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not matches:
-        raise UserError(f"{name} is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252.")
-    return max(matches, key=lambda m: ("\0" not in str(m), str(m).count(" "), m.encoding == "utf_8")).encoding
+    encoding = chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
+    # chardet has no name for a log full of colour codes, and an ASCII start may go on in UTF-8.
+    return "utf-8" if encoding in (None, "ascii") else encoding
 
 
 def _checked(line: str, number: int, name: str) -> str:

@@ -117,3 +117,17 @@ def test_a_config_is_read_up_to_its_limit(tmp_path):
     assert read_text(path, size) == "a = 1\nb = 2\n"
     with pytest.raises(UserError, match=f"larger than the limit of {size - 1} bytes"):
         read_text(path, size - 1)
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [b"stray \xff byte", "畳み込みの試験".encode("shift_jis"), "свёртка".encode("cp1251"), b"\x1b[0m"],
+)
+def test_a_remark_in_another_encoding_leaves_the_other_lines_whole(remark):
+    content = b"# " + remark + b"\n--conv mb2ic8ih9oc4oh7kh3ph0\n"
+    for padded in (content, content + b"\n"):  # An even length is what UTF-16 would have.
+        assert list(read_lines(io.BytesIO(padded)))[1] == (2, "--conv mb2ic8ih9oc4oh7kh3ph0")
+
+
+def test_a_long_plain_start_may_go_on_in_utf_8():
+    assert list(read_lines(Pipe([b"a\n" * 2000, "1×3".encode()])))[-1] == (2001, "1×3")

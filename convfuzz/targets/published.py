@@ -13,6 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.specifiers import Specifier
+from packaging.version import Version
+
 from convfuzz.errors import UserError
 
 _PROGRESS_SECONDS = 4.0
@@ -32,7 +35,7 @@ class Package(NamedTuple):
     def own_version(self, wheel_version: str) -> str | None:
         """The library's version in a wheel; None if convfuzz can't load it."""
         major, _, rest = wheel_version.partition(".")
-        usable = major == (self.wheel_major or self.major) and re.fullmatch(r"[\d.]+", rest)
+        usable = major == (self.wheel_major or self.major) and re.fullmatch(r"\d+(\.\d+)*", rest)
         return f"{self.major}.{rest}" if usable else None
 
     def wheel_version(self, version: str) -> str:
@@ -49,17 +52,14 @@ def versions(package: Package) -> list[str]:
             raise UserError(f"pip finds no {package.name}: {_complaint(said)}")
         _tell(f"pip finds no {package.name}, so only the versions in {cache_folder()} count.")
     found = filter(None, map(package.own_version, listed[1].split(", ") if listed else ()))
-    return sorted({*found, *cached}, key=_numbers)
+    return sorted({*found, *cached}, key=Version)
 
 
 def fetch(package: Package, wanted: str) -> tuple[str, Path]:
     """The newest version that starts as `wanted` does, and its folder. One in the cache needs no pip."""
 
     def newest(among: list[str]) -> str | None:
-        prefix = _numbers(wanted)
-        return max(
-            (each for each in among if _numbers(each)[: len(prefix)] == prefix), key=_numbers, default=None
-        )
+        return max(Specifier(f"=={wanted}.*").filter(among), key=Version, default=None)
 
     version = newest(_cached(package)) or newest(published := versions(package))
     if version is None:
@@ -168,10 +168,6 @@ def _complaint(said: str) -> str:
     retries = [line for line in lines if "Retrying" in line][-1:]
     errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR")]
     return " ".join(retries + errors or lines[-1:])[:600]
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
 
 
 def _tell(words: str) -> None:
