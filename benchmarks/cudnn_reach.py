@@ -150,7 +150,9 @@ class Reach:
 
 def campaign(files, seconds, seed):
     spec = SimpleNamespace(kind=kind_of("cudnn"))
-    sandbox = SimpleNamespace(spec=spec, environment=SimpleNamespace(on_gpu=True))
+    sandbox = SimpleNamespace(
+        spec=spec, environment=SimpleNamespace(on_gpu=True), ask={"takes": set(FEATURES)}.get
+    )
     setup = WorkerSetup(spec, dataclasses.replace(load_config("default"), giant_share=0), seed)
     planners = [JobPlanner(sandbox, setup, lambda case: ()) for _ in range(WORKERS)]
     notes_sent = [0] * WORKERS

@@ -13,6 +13,7 @@ from convfuzz.campaign.costs import EngineCosts
 from convfuzz.campaign.frontiers import Frontier
 from convfuzz.campaign.messages import Advice, BatchTask, Duty, Lessons, WorkerSetup
 from convfuzz.case.case import Case
+from convfuzz.case.features import UNUSUAL, features_of
 from convfuzz.errors import UserError
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import Config
@@ -22,7 +23,7 @@ from convfuzz.generate.steering import Steering
 from convfuzz.runner import deadline
 from convfuzz.runner.messages import OWN_WORK, Job, JobResult, Pace
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.targets.base import OFFERED, Scope, extras_of
+from convfuzz.targets.base import OFFERED, Scope
 from convfuzz.targets.spec import TargetSpec
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ _HOST_BYTES_PER_ELEMENT = 128
 _OWN_MEMORY_FACTOR = 3
 # Some types and fusions exist only in engines that compile. Their cases are few, and would seldom get a turn,
 # so they have this much compiling time besides that of the others.
-_EXTRAS_SHARE = 0.25
+_UNUSUAL_SHARE = 0.25
 # Between turns, each engine that compiles gets this share of the time for all of them. Turns go to any case,
 # and so mostly to the engines that take any. An engine that takes one case in thirty would starve.
 _EACH_ENGINES_SHARE = 1 / 3
@@ -96,11 +97,12 @@ class JobPlanner:
         self._weights: dict[str, float] = {}
         self._given = False
         """Whether the cases come with the batches."""
-        self._compiling = {has_extras: _Budget() for has_extras in (False, True)}
+        self._compiling = {is_unusual: _Budget() for is_unusual in (False, True)}
         # The workers of a GPU start with different debts, so that their giants come one after another.
         self._giant_credit = -random.random() * _SHARED_GIANT_SECONDS
         self._duty = Duty.ANY
         self._room: Room | None = None
+        self._takes: frozenset[str] = sandbox.ask("takes")
 
     def begin_batch(self, duty: Duty) -> None:
         """Measures the room for giants if one may come. The sandbox can't say it once jobs are under way."""
@@ -144,7 +146,7 @@ class JobPlanner:
             self._budget_of(job.case).credit -= sum(each for _, each in result.cost.builds)
         earned = seconds * self._share(Frontier.COMPILED, self._config.plans.compiled_share)
         self._compiling[False].credit += earned
-        self._compiling[True].credit += earned * _EXTRAS_SHARE
+        self._compiling[True].credit += earned * _UNUSUAL_SHARE
         if result is None or job.is_giant or job.done:
             return
         self._case_seconds += (seconds - self._case_seconds) / _RECENT
@@ -186,7 +188,7 @@ class JobPlanner:
         return _Draws(*(draw / 2**32 for draw in _DRAWS.unpack(digest)))
 
     def _budget_of(self, case: Case) -> _Budget:
-        return self._compiling[bool(extras_of(case))]
+        return self._compiling[bool(features_of(case, UNUSUAL))]
 
     def _scope(self, case: Case, draws: _Draws) -> Scope:
         if self._setup.offered:
@@ -262,9 +264,7 @@ class JobPlanner:
     def _source(self) -> "Source":
         from convfuzz.generate.source import Source  # Given cases are spared the import of Hypothesis.
 
-        return Source(
-            self._config, self._setup.seed, self._sandbox.environment.on_gpu, self._sandbox.spec.kind.extras
-        )
+        return Source(self._config, self._setup.seed, self._sandbox.environment.on_gpu, self._takes)
 
     @cached_property
     def _steering(self) -> Steering | None:

@@ -117,9 +117,7 @@ def load_config(name_or_path: str | None) -> Config:
 
 def default_mix(overrides: Mapping[str, object]) -> Mix:
     """The default config's mix for a function without a GPU, with some keys of [random] changed."""
-    return read_mix([*_layers(_defaults(), "cpu"), Table("", overrides, MIX_KEYS)]).without_extras(
-        (), overrides
-    )
+    return read_mix([*_layers(_defaults(), "cpu"), Table("", overrides, MIX_KEYS)])
 
 
 def parse_config(text: str, name: str, origin: str = "") -> Config:

@@ -5,19 +5,30 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from convfuzz.case.case import Case
+from convfuzz.case.features import FEATURES, features_of
 from convfuzz.generate.chooser import Weights
-from convfuzz.targets.base import EXTRAS
 
 FAMILIES = ("tiny", "free", "tiled", "depthwise", "network")
 PUSHABLE = ("size", "batch", "channels", "filters", "groups", "pad", "filter", "stride", "dilation")
-# Each of these shares is 0 for a target that doesn't take its extra.
-_EXTRA_SHARES = {
-    "half_out": "out",
-    "byte_out": "out",
-    "wide_int": "out",
-    "dgrad_int": "dgrad-int8",
-    "dgrad_fused": "dgrad-bias",
+SHARES = {
+    "groups": ("grouped",),
+    "stride": ("strided",),
+    "dilation": ("dilated",),
+    "asymmetric": ("asymmetric",),
+    "flipped": ("flipped",),
+    "alpha": ("alpha",),
+    "beta": ("beta",),
+    "gaps": ("gaps",),
+    "offsets": ("offsets",),
+    "no-tf32": ("no_tf32",),
+    "compute": ("true_half",),
+    "threads": ("threaded",),
+    "fuse": ("fused",),
+    "out": ("half_out", "byte_out", "wide_int"),
+    "dgrad-bias": ("dgrad_fused",),
+    "dgrad-int8": ("dgrad_int",),
 }
+"""The shares that draw each of `case.features`. Those that are types are drawn by `dtype`."""
 
 
 @dataclass(frozen=True)
@@ -68,10 +79,11 @@ class Mix:
         shares = {"groups": self.grouped, "stride": self.strided, "dilation": self.dilated}
         return tuple(name for name, share in shares.items() if not share)
 
-    def without_extras(self, taken: Collection[str], asked: Collection[str]) -> "Mix":
-        """The mix without the `EXTRAS` that aren't `taken`, except in the keys that are `asked` for."""
-        changes: dict[str, Any] = {key: 0.0 for key, extra in _EXTRA_SHARES.items() if extra not in taken}
-        changes["dtype"] = self.dtype.without(*(EXTRAS - set(taken)))
+    def limited_to(self, takes: Collection[str], asked: Collection[str] = ()) -> "Mix":
+        """The mix with only the features that a target takes, except in the keys that are `asked` for."""
+        absent = FEATURES.keys() - takes
+        changes: dict[str, Any] = {share: 0.0 for name in absent for share in SHARES.get(name, ())}
+        changes["dtype"] = self.dtype.without(*absent)
         return replace(self, **{key: value for key, value in changes.items() if key not in asked})
 
     def allows(self, case: Case) -> bool:
@@ -83,24 +95,11 @@ class Mix:
             (self.layout, case.layout),
             (self.data, case.data_kind),
         )
-        features = (
-            (self.grouped, case.groups > 1),
-            (self.strided, max(case.stride) > 1),
-            (self.dilated, max(case.dilation) > 1),
-            (self.asymmetric, case.pad_before != case.pad_after),
-            (self.flipped, case.mode != "cross"),
-            (self.true_half, case.compute != case.dtype.default_compute),
-            (self.no_tf32, not case.tf32),
-            (self.alpha, case.alpha != 1),
-            (self.beta, case.beta != 0),
-            (self.dgrad_fused if case.op == "dgrad" else self.fused, case.fuse != "none"),
-            (self.byte_out if case.dtype.itemsize == 1 else self.half_out, case.out is not case.dtype),
-            (self.dgrad_int, case.dtype.integer and case.op == "dgrad"),
-            (self.wide_int, case.dtype.integer and case.data == "wide"),
-            (self.gaps, any(case.xgap + case.ygap)),
-            (self.offsets, any(case.offset)),
-            (self.threaded, case.threads > 1),
-        )
-        return all(value in weights.choices for weights, value in settings) and all(
-            share or not present for share, present in features
+        shares = {name: SHARES[name] for name in features_of(case, SHARES)}
+        if "out" in shares:
+            shares["out"] = ("byte_out" if case.dtype.itemsize == 1 else "half_out",)
+        return (
+            all(value in weights.choices for weights, value in settings)
+            and all(getattr(self, share) for (share,) in shares.values())
+            and bool(self.wide_int or not (case.dtype.integer and case.data == "wide"))
         )

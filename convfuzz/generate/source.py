@@ -7,6 +7,7 @@ from dataclasses import replace
 from hypothesis import HealthCheck, given, settings
 
 from convfuzz.case.case import Case
+from convfuzz.case.features import FEATURES
 from convfuzz.generate.config import Config
 from convfuzz.generate.mix import Mix
 from convfuzz.generate.strategies import packed
@@ -18,12 +19,12 @@ _BYTES = 512
 class Source:
     """The listed cases of a config, then its grids, then random cases without end if it asks for them."""
 
-    def __init__(self, config: Config, seed: int, on_gpu: bool, extras: Collection[str] = ()) -> None:
-        """`extras` are those of `targets.base.EXTRAS` that the target takes."""
+    def __init__(self, config: Config, seed: int, on_gpu: bool, takes: Collection[str] = FEATURES) -> None:
+        """`takes` are the names in `case.features` that the target takes."""
         self.config = config
         self.seed = seed
         mix = config.gpu if on_gpu else config.cpu
-        self.mix = mix and mix.without_extras(extras, config.asked)
+        self.mix = mix and mix.limited_to(takes, config.asked)
         self._decoders: dict[bool, Callable[[bytes], Case]] = {}
 
     def case(self, i: int, extreme: bool = False) -> Case:

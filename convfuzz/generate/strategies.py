@@ -12,7 +12,7 @@ from convfuzz.errors import UserError
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import default_mix
 from convfuzz.generate.drawing import draw_case
-from convfuzz.generate.mix import Mix
+from convfuzz.generate.mix import SHARES, Mix
 
 _WORD = 2**128
 # A digit is taken only from a number this many times its range, so no choice is noticeably favoured.
@@ -83,28 +83,29 @@ def cases(
     """
     listed = {"op": ops, "dtype": dtypes, "rank": ranks, "layout": layouts, "data": data}
     allowed = {
-        "grouped": groups,
-        "strided": stride,
-        "dilated": dilation,
+        "groups": groups,
+        "stride": stride,
+        "dilation": dilation,
         "asymmetric": asymmetric,
         "flipped": flipped,
         "alpha": scaling,
         "beta": scaling,
-        "true_half": true_half,
         "gaps": views,
         "offsets": views,
-        "fused": fuse,
-        "threaded": False,
-        "half_out": outs,
-        "byte_out": outs,
-        "dgrad_fused": dgrad_fuse,
-        "dgrad_int": dgrad_int8,
-        "wide_int": True,
+        "compute": true_half,
+        "threads": False,
+        "fuse": fuse,
+        "out": outs,
+        "dgrad-bias": dgrad_fuse,
+        "dgrad-int8": dgrad_int8,
     }
     for wanted in allowed.values():
         if not isinstance(wanted, Number | np.bool_):
             raise UserError(f"A switch of cases(), such as stride, takes True or False, not {wanted!r}.")
-    table: dict[str, object] = {key: _FEATURE_SHARE * wanted for key, wanted in allowed.items()}
+    table: dict[str, object] = {
+        share: _FEATURE_SHARE * wanted for name, wanted in allowed.items() for share in SHARES[name]
+    }
+    table["wide_int"] = _FEATURE_SHARE
     for key, value in listed.items():
         table[key] = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else value
     return mixed(

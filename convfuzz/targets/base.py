@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from convfuzz.case.case import Case, stated
-from convfuzz.case.kinds import Fuse, Op, Role
+from convfuzz.case.case import Case
+from convfuzz.case.features import BASIC, lacking
+from convfuzz.case.kinds import Role
 from convfuzz.records.plan import Plan
 
 GUARD_BYTES = 4096
@@ -16,26 +17,6 @@ GARBAGE = 0xFF
 # to it or that comes from an input's guard, since a CPU keeps a NaN's bits.
 AROUND_RESULT = 0xA5
 ALIGNMENT = 1024
-# The keys that every target takes. A key that is added to the case stays out of this set.
-BASIC_KEYS = frozenset(
-    {"stride", "pad", "dilation", "groups", "mode", "dtype", "layout", "alpha", "beta"}
-    | {"xgap", "ygap", "offset", "tf32", "data", "density", "seed", "plan"}
-)
-
-
-EXTRAS = frozenset({"u8", "e4m3", "e5m2", "out", "dgrad-bias", "dgrad-int8"})
-"""Kinds of case that few implementations have, so that a function gets one only if it asks."""
-
-
-def extras_of(case: Case) -> frozenset[str]:
-    dgrad = case.op is Op.DGRAD
-    holds = {
-        str(case.dtype): True,
-        "out": case.out is not case.dtype,
-        "dgrad-bias": dgrad and case.fuse is not Fuse.NONE,
-        "dgrad-int8": dgrad and case.dtype.integer,
-    }
-    return EXTRAS.intersection(name for name in holds if holds[name])
 
 
 def aligned(size: int) -> int:
@@ -152,13 +133,14 @@ class Target(ABC):
     """A library under test. It lives in the sandbox, and knows nothing of Ray or the corpus."""
 
     on_gpu: bool = False
-    keys: frozenset[str] = BASIC_KEYS
-    """The keys of a case that it takes. A case that sets any other is `unsupported`, and never reaches it."""
 
-    def require_keys(self, case: Case) -> None:
-        for key, value in stated(case).items():
-            if key not in self.keys:
-                raise Unsupported(f"this target doesn't take {key}={value}")
+    def takes(self) -> frozenset[str]:
+        """Names in `case.features`. A case with any other is `unsupported`, and campaigns don't draw it."""
+        return BASIC
+
+    def require_taken(self, case: Case) -> None:
+        if missing := lacking(self.takes(), case):
+            raise Unsupported(f"this target doesn't take cases with {' or '.join(missing)}")
 
     @abstractmethod
     def versions(self) -> dict[str, str]:

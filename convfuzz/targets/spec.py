@@ -35,8 +35,6 @@ class TargetKind(ABC):
     """Whether its `Target` has `answer_shapes`, for `run shapes`."""
     allocates: ClassVar[bool] = True
     """Whether it takes memory of its own for tensors and workspaces, beyond the runner's budget."""
-    extras: ClassVar[frozenset[str]] = frozenset()
-    """Which of `base.EXTRAS` a default campaign draws for it."""
     is_users_code: ClassVar[bool] = False
     """Whether a spec names a file or module of the user's, which has one plan and must travel to nodes."""
 

@@ -11,6 +11,7 @@ from convfuzz.campaign.messages import Advice, BatchTask, Duty, WorkerSetup
 from convfuzz.campaign.planning import JobPlanner
 from convfuzz.campaign.state import last_campaign
 from convfuzz.case.case import Case
+from convfuzz.case.features import FEATURES
 from convfuzz.generate.config import load_config, parse_config
 from convfuzz.records.plan import Plan, Traits
 from convfuzz.records.run import Run, Verdict
@@ -54,6 +55,7 @@ class SharedGpu:
 
     def __init__(self, target, budget):
         self.spec, self.memory_budget = resolve(target), lambda: budget
+        self.ask = {"takes": frozenset(FEATURES)}.get
 
 
 def jobs_of(weights=None, target="cudnn", budget=3 * GIB, costs=None, count=500):

@@ -10,6 +10,7 @@ from hypothesis import find, given, seed, settings
 
 from convfuzz.case.axes import parameters
 from convfuzz.case.case import Case
+from convfuzz.case.features import BASIC, FEATURES, UNUSUAL, features_of
 from convfuzz.errors import UserError
 from convfuzz.generate.chooser import RESOLUTION, Chooser
 from convfuzz.generate.config import load_config, parse_config
@@ -17,7 +18,6 @@ from convfuzz.generate.corners import near_power
 from convfuzz.generate.mix import PUSHABLE
 from convfuzz.generate.source import Source
 from convfuzz.generate.strategies import cases
-from convfuzz.targets.base import EXTRAS, extras_of
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -187,8 +187,17 @@ def test_the_public_strategy_reaches_the_last_lane_of_a_vector_in_a_hundred_exam
         assert any(case.w[1] > 8 and case.w[1] % 8 == 7 for case in drawn), number
 
 
+def extras_of(case):
+    return features_of(case, UNUSUAL)
+
+
 def extras_drawn(text, taken):
-    source = Source(parse_config(text, "test") if text else load_config(None), 1, False, taken)
+    source = Source(
+        parse_config(text, "test") if text else load_config(None),
+        1,
+        False,
+        {*FEATURES.keys() - UNUSUAL, *taken},
+    )
     drawn = [source.case(i) for i in range(500)]
     assert all(map(source.mix.allows, drawn))
     return {extra for case in drawn for extra in extras_of(case)}
@@ -196,9 +205,15 @@ def extras_drawn(text, taken):
 
 @pytest.mark.slow
 def test_a_default_campaign_draws_just_the_extras_that_its_target_takes():
-    assert extras_drawn("", EXTRAS) == EXTRAS
+    assert extras_drawn("", UNUSUAL) == UNUSUAL
     assert extras_drawn("", {"dgrad-bias"}) == {"dgrad-bias"}
     assert extras_drawn("", ()) == set()
+
+
+def test_nothing_is_drawn_that_the_target_would_refuse():
+    takes = BASIC - {"dilation", "gaps"} | {"fuse"}
+    source = Source(load_config(None), 1, False, takes)
+    assert {name for i in range(300) for name in features_of(source.case(i))} == takes
 
 
 def test_a_function_gets_the_extras_that_its_config_states():

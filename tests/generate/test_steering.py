@@ -15,7 +15,6 @@ from convfuzz.generate.source import Source
 from convfuzz.generate.steering import Steering
 from convfuzz.records.plan import Plan
 from convfuzz.records.run import Evidence, Run, Verdict
-from convfuzz.targets.base import EXTRAS
 
 LAG = 16
 BLANK = Evidence(**{field.name: 0 for field in dataclasses.fields(Evidence)})
@@ -23,7 +22,7 @@ BLANK = Evidence(**{field.name: 0 for field in dataclasses.fields(Evidence)})
 
 @cache
 def source_of(text=""):
-    source = Source(parse_config(text, "test"), 3, True, EXTRAS)
+    source = Source(parse_config(text, "test"), 3, True)
     source.case = cache(source.case)
     return source
 

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from convfuzz import assert_convolution, cases, declare
+from convfuzz.case.features import BASIC, UNUSUAL
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.targets.base import EXTRAS
 from convfuzz.targets.example import convolve
 from convfuzz.targets.function.target import FunctionTarget
 from convfuzz.targets.registry import resolve
@@ -83,12 +83,12 @@ def test_a_function_gets_a_newer_kind_of_case_only_if_it_asks(line, word):
         return declare(int8=True, takes=takes)(lambda case, x, w, y, bias=None: convolve(case, x, w, y, bias))
 
     case = f"{line} x=2x3x7 w=4x3x2"
-    assert assert_convolution(declared(EXTRAS - {word}), case) == "unsupported"
+    assert assert_convolution(declared(UNUSUAL - {word}), case) == "unsupported"
     assert assert_convolution(declared(word), case) == "pass"
 
 
-def test_a_key_that_a_target_does_not_list_never_reaches_it(monkeypatch):
-    monkeypatch.setattr(FunctionTarget, "keys", FunctionTarget.keys - {"dilation"})
+def test_a_feature_that_a_target_does_not_list_never_reaches_it(monkeypatch):
+    monkeypatch.setattr(FunctionTarget, "takes", lambda _: BASIC - {"dilation"})
     assert assert_convolution(lambda *_: pytest.fail(), "fwd x=1x1x5 w=1x1x2 dilation=2") == "unsupported"
 
 

@@ -203,7 +203,7 @@ class JobRunner:
         job = active.job
         self._status.enter(Phase.LIST)
         try:
-            self._target.require_keys(job.case)
+            self._target.require_taken(job.case)
             active.runnables = self._target.plans(job.case, job.scope, active.lane.stream)
         except REFUSALS as refusal:
             active.runs.append(refusal_run(active.case, None, refusal))

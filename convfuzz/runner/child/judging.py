@@ -167,7 +167,7 @@ class RunJudge:
     @contextmanager
     def _listing(self, lane: Lane, case: Case, wanted: str) -> Iterator[list[Runnable]]:
         try:
-            self._target.require_keys(case)
+            self._target.require_taken(case)
             runnables = self._target.plans(case.replace(plan=wanted), OFFERED, lane.stream)
         except (Unsupported, MemoryError):
             runnables = []

@@ -6,8 +6,9 @@ from functools import cache, partial
 from random import Random
 
 from convfuzz.case.case import Case
+from convfuzz.case.features import UNUSUAL, features_of
 from convfuzz.records.plan import Algorithm, Plan, Traits
-from convfuzz.targets.base import Buffers, Runnable, Scope, Unsupported, extras_of, gathered
+from convfuzz.targets.base import Buffers, Runnable, Scope, Unsupported, gathered
 from convfuzz.targets.cudnn import knobs as knob_settings
 from convfuzz.targets.cudnn.constants import (
     DEPRECATED_KNOBS,
@@ -253,7 +254,7 @@ def _compiles(library: Library, case: Case, scope: Scope) -> bool:
     """
     if not common_limit_passed(case, _COMPILED):
         return scope.compiled or library.only_compiles
-    return scope.compiled and not extras_of(case)
+    return scope.compiled and not features_of(case, UNUSUAL)
 
 
 def _plans_of(listing: _Listing, case: Case, scope: Scope, may_compile: bool) -> list[_EnginePlan]:
@@ -270,7 +271,7 @@ def _plans_of(listing: _Listing, case: Case, scope: Scope, may_compile: bool) ->
 def _list(listing: _Listing, case: Case, scope: Scope, may_compile: bool) -> list[_EnginePlan]:
     named = knob_settings.parse_name(case.plan) if case.plan else None
     plans: dict[str, _EnginePlan] = {}
-    within_limits = not named and extras_of(case)
+    within_limits = not named and features_of(case, UNUSUAL)
     asked = filter(None, map(knob_settings.parse_name, sorted(scope.also)))
     also = [index for index, _ in asked if listing.name(index) in scope.also]
 

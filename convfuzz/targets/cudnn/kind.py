@@ -23,7 +23,6 @@ class Cudnn(TargetKind):
     main_file = "libcudnn"
     answers_shapes = True
     allocates = False
-    extras = frozenset({"u8", "e4m3", "e5m2", "out", "dgrad-bias"})
 
     @property
     def promises(self) -> "Promises":

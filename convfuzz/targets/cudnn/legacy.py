@@ -7,9 +7,10 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from convfuzz.case.case import Case
+from convfuzz.case.features import UNUSUAL, features_of
 from convfuzz.case.kinds import DType, Fuse, Layout, Op, Role
 from convfuzz.records.plan import Algorithm, Plan, Traits
-from convfuzz.targets.base import Buffers, Runnable, Scope, Unsupported, extras_of
+from convfuzz.targets.base import Buffers, Runnable, Scope, Unsupported
 from convfuzz.targets.cudnn.constants import DATA_TYPES, MODES, ActivationMode, MathType, TensorFormat
 from convfuzz.targets.cudnn.geometry import geometry
 from convfuzz.targets.cudnn.legacy_descriptors import LegacyDescriptors
@@ -86,7 +87,7 @@ def _has_types(case: Case) -> bool:
     """Whether the legacy API's tables have the case. Only its forward pass fuses, and takes integers."""
     if case.dtype.integer:
         return case.op is Op.FWD and case.out in (DType.I8, DType.F32)
-    return not extras_of(case)
+    return not features_of(case, UNUSUAL)
 
 
 class _Setup:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from convfuzz.case.case import Case
-from convfuzz.targets.base import BASIC_KEYS, Runnable, Scope, Target, gathered
+from convfuzz.case.features import BASIC, UNUSUAL
+from convfuzz.targets.base import Runnable, Scope, Target, gathered
 from convfuzz.targets.cudnn.backend import backend_plans
 from convfuzz.targets.cudnn.geometry import filter_strides
 from convfuzz.targets.cudnn.legacy import legacy_plans
@@ -16,10 +17,12 @@ from convfuzz.targets.shapes import Answers, Question
 
 class CudnnTarget(Target):
     on_gpu = True
-    keys = BASIC_KEYS | {"out", "compute", "fuse", "threads"}
 
     def __init__(self, library: Library) -> None:
         self.library = library
+
+    def takes(self) -> frozenset[str]:
+        return BASIC | UNUSUAL | {"i8", "compute", "fuse", "threads"}
 
     def versions(self) -> dict[str, str]:
         others = {"build": "jit" if self.library.only_compiles else None, "cublas": cublas_version()}

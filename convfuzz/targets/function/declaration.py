@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from convfuzz.case.features import BASIC, UNUSUAL
 from convfuzz.records.plan import Algorithm, Traits
-from convfuzz.targets.base import EXTRAS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ATTRIBUTE = "_convfuzz_declaration"
@@ -14,9 +14,8 @@ _ATTRIBUTE = "_convfuzz_declaration"
 @dataclass(frozen=True)
 class Declaration:
     cupy: bool = False
-    int8: bool = False
     traits: Traits = field(default_factory=lambda: Traits(keeps_nan=True))
-    takes: frozenset[str] = frozenset()
+    takes: frozenset[str] = BASIC | {"compute", "threads", "fuse"}
 
 
 def declare(
@@ -44,9 +43,9 @@ def declare(
     """
     if transform not in (None, "fft", "winograd"):
         raise ValueError(f'transform must be "fft" or "winograd", not {transform!r}.')
-    extras = frozenset([takes] if isinstance(takes, str) else takes)
-    if unknown := extras - EXTRAS:
-        raise ValueError(f"takes can't hold {min(unknown)!r}. Choose from {', '.join(sorted(EXTRAS))}.")
+    unusual = frozenset([takes] if isinstance(takes, str) else takes)
+    if unknown := unusual - UNUSUAL:
+        raise ValueError(f"takes can't hold {min(unknown)!r}. Choose from {', '.join(sorted(UNUSUAL))}.")
     algorithm = Algorithm(transform or "direct")
     traits = Traits(
         algorithm,
@@ -55,9 +54,10 @@ def declare(
         nondeterministic=nondeterministic,
         keeps_nan=keeps_nan,
     )
+    taken = Declaration().takes | unusual | ({"i8"} if int8 else set())
 
     def decorate(function: _Function) -> _Function:
-        setattr(function, _ATTRIBUTE, Declaration(cupy, int8, traits, extras))
+        setattr(function, _ATTRIBUTE, Declaration(cupy, traits, taken))
         return function
 
     return decorate

@@ -11,20 +11,11 @@ from types import ModuleType
 from typing import Any
 
 from convfuzz.case.case import Case
-from convfuzz.case.kinds import DType, Fuse, Role
+from convfuzz.case.kinds import Fuse, Role
 from convfuzz.errors import UserError, suggest
 from convfuzz.records.plan import Plan
 from convfuzz.targets import cuda
-from convfuzz.targets.base import (
-    BASIC_KEYS,
-    Buffers,
-    Refused,
-    Runnable,
-    Scope,
-    Target,
-    Unsupported,
-    extras_of,
-)
+from convfuzz.targets.base import Buffers, Refused, Runnable, Scope, Target, Unsupported
 from convfuzz.targets.function.declaration import declaration_of
 from convfuzz.targets.function.version import is_installed, loaded_code, version_of
 from convfuzz.targets.spec import TargetSpec
@@ -56,13 +47,11 @@ class _Call(Runnable):
 
 
 class FunctionTarget(Target):
-    keys = BASIC_KEYS | {"out", "compute", "threads"}
-
     def __init__(self, function: Function, imported: Collection[Path] = (), home: str = "") -> None:
         """`home` is the file of the module in which the user named it."""
         self._function, self._imported, self._home = function, imported, home
-        self._declared = declaration_of(function)
-        self.on_gpu = self._declared.cupy
+        declared = declaration_of(function)
+        self.on_gpu, self._takes = declared.cupy, declared.takes - {"fuse", "dgrad-bias"}
         if self.on_gpu:
             cuda.require_cupy()
         try:
@@ -74,7 +63,10 @@ class FunctionTarget(Target):
         except TypeError:
             raise UserError(f"The function must take (case, x, w, y), but takes {signature}.") from None
         if "bias" in signature.parameters:
-            self.keys |= {"fuse"}
+            self._takes = declared.takes
+
+    def takes(self) -> frozenset[str]:
+        return self._takes
 
     def versions(self) -> dict[str, str]:
         try:
@@ -87,10 +79,6 @@ class FunctionTarget(Target):
         return {"version": version_of(Path(file), self._imported)} if Path(file).is_file() else {}
 
     def plans(self, case: Case, scope: Scope, stream: int) -> list[Runnable]:
-        if case.dtype is DType.I8 and not self._declared.int8:
-            raise Unsupported("the function doesn't declare int8")
-        if missing := extras_of(case) - self._declared.takes:
-            raise Unsupported(f"the function doesn't declare that it takes {' or '.join(sorted(missing))}")
         return [_Call(self._function, case)]
 
 
@@ -99,11 +87,6 @@ def load_function(spec: TargetSpec) -> FunctionTarget:
     module = _import_home(spec)
     home = getattr(module, "__file__", None) or ""
     return FunctionTarget(_function_in(module, spec), set(map(Path, loaded_code() - before)), home)
-
-
-def import_function(spec: TargetSpec) -> Function:
-    """The function that a spec names. Raises UserError if its module fails or lacks it."""
-    return _function_in(_import_home(spec), spec)
 
 
 def _import_home(spec: TargetSpec) -> ModuleType:

@@ -32,7 +32,6 @@ class OneDnn(TargetKind):
     restarts_quickly = True
     answers_shapes = True
     allocates = False
-    extras = frozenset({"u8", "e4m3", "e5m2", "out", "dgrad-bias", "dgrad-int8"})
 
     @property
     def promises(self) -> "Promises":

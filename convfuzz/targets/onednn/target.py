@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from convfuzz.case.case import Case
+from convfuzz.case.features import BASIC, UNUSUAL
 from convfuzz.case.kinds import DataKind, Op
 from convfuzz.records.plan import Algorithm, Plan, Traits, plan_of
-from convfuzz.targets.base import BASIC_KEYS, Runnable, Scope, Target, Unsupported, gathered
+from convfuzz.targets.base import Runnable, Scope, Target, Unsupported, gathered
 from convfuzz.targets.loaded import isa_limit, loaded_files
 from convfuzz.targets.onednn.api import Handles, Library
 from convfuzz.targets.onednn.plan import Implementation, refusing_as
@@ -35,8 +36,10 @@ class OneDnnTarget(Target):
     def __init__(self, library: Library) -> None:
         self._library = library
         # Only an OpenMP build takes a number of threads.
-        self.keys = BASIC_KEYS | {"out", "fuse"} | ({"threads"} if library.has_openmp else set())
         library.start()
+
+    def takes(self) -> frozenset[str]:
+        return BASIC | UNUSUAL | {"i8", "fuse", *(["threads"] if self._library.has_openmp else [])}
 
     def versions(self) -> dict[str, str]:
         return {"version": self._library.version, **isa_limit()}

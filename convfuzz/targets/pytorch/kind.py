@@ -19,7 +19,6 @@ class Torch(TargetKind):
     title = "PyTorch"
     restarts_quickly = True
     answers_shapes = True
-    extras = frozenset({"dgrad-bias"})
 
     @property
     def promises(self) -> "Promises":

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from convfuzz.case.case import Case
+from convfuzz.case.features import BASIC
 from convfuzz.case.kinds import Fuse
-from convfuzz.targets.base import BASIC_KEYS, Runnable, Scope, Target, Unsupported
+from convfuzz.targets.base import Runnable, Scope, Target
 from convfuzz.targets.loaded import isa_limit, loaded_files
-from convfuzz.targets.pytorch.call import TYPES, Call, stand_ins
+from convfuzz.targets.pytorch.call import Call, stand_ins
 from convfuzz.targets.pytorch.plan import Backend, on_stream
 from convfuzz.targets.pytorch.settings import Settings, choices
 from convfuzz.targets.pytorch.shapes import answer_shapes
@@ -19,8 +20,6 @@ _ONEDNN_VERSION = re.compile(r"(?:MKL-DNN|oneDNN) v([\d.]+)")
 
 
 class TorchTarget(Target):
-    keys = BASIC_KEYS | {"fuse", "threads"}
-
     def __init__(self, on_gpu: bool) -> None:
         self.on_gpu = on_gpu
         self._device = "cuda" if on_gpu else "cpu"
@@ -31,6 +30,9 @@ class TorchTarget(Target):
                 ones = torch.ones(2, 8, 8, 8, device=self._device)
                 torch.nn.functional.conv2d(ones, ones)
                 (ones @ ones).sum().item()
+
+    def takes(self) -> frozenset[str]:
+        return BASIC | {"fuse", "dgrad-bias", "threads"}
 
     def versions(self) -> dict[str, str]:
         versions = {"version": str(torch.__version__)}
@@ -47,8 +49,6 @@ class TorchTarget(Target):
         return loaded_files(*names)
 
     def plans(self, case: Case, scope: Scope, stream: int) -> list[Runnable]:
-        if case.dtype not in TYPES:
-            raise Unsupported(f"PyTorch's convolution takes no {case.dtype}")
         # Benchmarking tries many engines at every launch.
         benchmark = scope.find or scope.compiled or case.plan is not None
         plans: dict[str, Runnable] = {}
