@@ -28,6 +28,7 @@ from convfuzz.campaign.frontiers import Frontier, frontier_of_shape
 from convfuzz.campaign.learning import SharedLearning
 from convfuzz.campaign.messages import BatchTask, WorkerSetup
 from convfuzz.campaign.planning import JobPlanner
+from convfuzz.case.features import FEATURES
 from convfuzz.case.kinds import DataKind
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import SHIPPED, Corpus

@@ -59,6 +59,8 @@ def explain(run: Run) -> list[str]:
 
 
 def _meaning(run: Run) -> str:
+    if run.verdict is Verdict.INCONCLUSIVE and (run.evidence is None or run.evidence.wrong):
+        return "No answer."
     if run.verdict is not Verdict.PASS:
         return _MEANINGS[run.verdict]
     evidence, case = run.evidence, run.case

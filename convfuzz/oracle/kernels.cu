@@ -59,8 +59,9 @@ struct Tally {
 };
 
 struct Guard {
-  const unsigned char* start;
+  unsigned char* start;
   i64 length;
+  u64 word;  // Two bytes, four times over. An address decides which of them lies there.
 };
 
 struct Damage {
@@ -522,9 +523,23 @@ extern "C" __global__ void verify_inputs(const Problem* problem, u64* changed) {
 }
 
 // One row of blocks for each slot.
-extern "C" __global__ void wipe_results(const Problem* problem, const Slot* slots) {
+extern "C" __global__ void wipe_results(const Problem* problem, const Slot* slots, u64 around) {
   const Tensor& t = problem->tensors[problem->result];
-  FOR_EACH(position, t.size) store_bits(slots[blockIdx.y].address, t.dtype, locate(t, position).at, ~0ull);
+  FOR_EACH(position, t.size) store_bits(slots[blockIdx.y].address, t.dtype, locate(t, position).at, around);
+}
+
+__device__ unsigned char guard_byte(const Guard& guard, i64 at) { return guard.word >> (u64)(guard.start + at) % 8 * 8; }
+
+// One row of blocks for each guard. It skips those of all ones, which the memory holds already.
+extern "C" __global__ void fill_guards(const Guard* guards) {
+  const Guard guard = guards[blockIdx.y];
+  const i64 skew = (u64)guard.start % 8;
+  FOR_EACH(word, guard.word == ~0ull ? 0 : (skew + guard.length + 7) / 8) {
+    const i64 first = 8 * word - skew;
+    if (first >= 0 && first + 8 <= guard.length) *(u64*)(guard.start + first) = guard.word;
+    else for (i64 at = first; at < first + 8; ++at)
+      if (at >= 0 && at < guard.length) guard.start[at] = guard_byte(guard, at);
+  }
 }
 
 // One row of blocks for each guard. It reads aligned words, since a view's gaps can span many gigabytes.
@@ -533,9 +548,9 @@ extern "C" __global__ void scan_guards(const Guard* guards, Damage* damage) {
   u64 written = 0, first = 0, last = 0;
   const i64 skew = (u64)guard.start % 8;
   FOR_EACH(word, (skew + guard.length + 7) / 8) {
-    if (((const u64*)(guard.start - skew))[word] == ~0ull) continue;
+    if (((const u64*)(guard.start - skew))[word] == guard.word) continue;
     for (i64 at = 8 * word - skew; at < 8 * word - skew + 8; ++at)
-      if (at >= 0 && at < guard.length && guard.start[at] != 0xFF)
+      if (at >= 0 && at < guard.length && guard.start[at] != guard_byte(guard, at))
         ++written, first = larger(first, ~(u64)at), last = at;
   }
   add_up(&damage[blockIdx.y].written, written);

@@ -26,7 +26,7 @@ ADDRESS = struct.Struct("<Q")
 PROBLEM_BYTES = 4 * _TENSOR.size + _PROBLEM.size
 SLOT_BYTES = ADDRESS.size + _LIMITS.size
 DAMAGE = struct.Struct("<3Q")
-GUARD_BYTES, SUMS_BYTES = 16, 16
+GUARD_BYTES, SUMS_BYTES = 24, 16
 
 _ONES, _INDEX_ONES = 2**64 - 1, 2**32 - 1
 _DTYPES = {dtype: n for n, dtype in enumerate(DType)}

@@ -11,6 +11,8 @@ from convfuzz.runner.status import Phase
 PATIENCE = 10.0
 START_SECONDS = 180.0
 """The time for importing and loading a target from a cold disk."""
+COMPILE_SECONDS = 30.0
+"""What a user's function gets besides, on its first call for a case, in which it may compile a kernel."""
 
 # A loop nest in plain Python does about this many multiplications a second.
 _HOST_RATE = 1e6

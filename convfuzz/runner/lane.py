@@ -5,12 +5,29 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convfuzz.case.case import Case
+from convfuzz.case.kinds import Role
 from convfuzz.oracle.judge import Observation, Stray
 from convfuzz.records.plan import Plan
-from convfuzz.targets.base import Refused, Runnable, Unsupported
+from convfuzz.targets.base import AROUND_RESULT, Refused, Runnable, Unsupported
 
 REFUSALS = (Unsupported, Refused, MemoryError)
 LaunchResult = Observation | Unsupported | Refused | MemoryError
+
+AROUND_WORKSPACE = 0xFFF0
+# Only two bytes are a NaN in e4m3, so the third input gets its most negative number.
+_AROUND_BYTES = (0xFF, 0x7F, 0xFE)
+
+
+def guard_word(case: Case, role: Role) -> int:
+    """The two bytes that are repeated around a tensor.
+
+    Each buffer has its own, so that a copy from one guard to another shows. An input's are a NaN in its
+    type, so that a stray read spoils the result.
+    """
+    if role is case.result:
+        return AROUND_RESULT * 0x0101
+    place = case.inputs.index(role)
+    return _AROUND_BYTES[place] * 0x0101 if case.placements[role].dtype.itemsize == 1 else 0xFFF1 + place
 
 
 class Launch(NamedTuple):

@@ -1,7 +1,8 @@
-"""Tells a death by this machine's resource limits, which is no fault of a library, from a crash."""
+"""Tells a limit of this machine, which is no fault of a library, from a crash or an error."""
 
 import errno
 import os
+import re
 import resource
 
 _MEMORY = {
@@ -9,18 +10,23 @@ _MEMORY = {
     resource.RLIMIT_DATA: "{:,} bytes of data (ulimit -d)",
 }
 _THREADS = {resource.RLIMIT_NPROC: "{:,} processes and threads (ulimit -u)"}
-# What C, C++ and Python say when the system refuses memory.
-_NO_MEMORY = (os.strerror(errno.ENOMEM), "bad_alloc", "MemoryError", "Out of memory", "out of memory")
+# What C, C++, Python, PyTorch and CUDA's libraries say when they are refused memory.
+_NO_MEMORY = re.compile(
+    r"(can't|cannot|failed to|unable to) allocate|out of memory|bad_alloc|MemoryError|ALLOC(ATION)?_FAILED",
+    re.IGNORECASE,
+)
+
+
+def lacks_memory(words: str) -> bool:
+    """Whether a target's error says that it was refused memory. A larger machine might run the case."""
+    return _NO_MEMORY.search(words) is not None
 
 
 def limit_behind(last_words: str) -> str:
-    """The limits, in words, if a sandbox's last line says that the system refused it a thread or memory.
-
-    Where memory has no limit, a library that dies for lack of it has asked for too much, which is its fault.
-    """
+    """The limits, in words, if a sandbox's last line says that the system refused it a thread or memory."""
     if os.strerror(errno.EAGAIN) in last_words:
         return _in_force(_MEMORY | _THREADS) or "the system's number of threads"
-    return _in_force(_MEMORY) if any(words in last_words for words in _NO_MEMORY) else ""
+    return (_in_force(_MEMORY) or "its memory") if lacks_memory(last_words) else ""
 
 
 def _in_force(kinds: dict[int, str]) -> str:

@@ -92,6 +92,8 @@ class Sandbox:
         self._sent_tensors: set[str] = set()
         self._serial = 0
         self._has_hung = False
+        self._compiles: bool | None = None
+        """Whether a function's slow first calls proved to compile. A true hang is waited out only once."""
         self._used = False
         self._failed: deque[Run] = deque(maxlen=_MOST_FAILED)
         """The runs that have failed in this process since `restart_if_spoiled` last looked."""
@@ -174,8 +176,20 @@ class Sandbox:
         """One run for each plan that `case` selects, one plan at a time; at least one run.
 
         A step is given up after `limit` seconds, which is `inconclusive` unless its deadline has passed.
+        A function whose first call outlasts the deadline may have compiled, so its second call decides.
         """
-        (result,) = self._serve([Job(case, scope, careful=True, repeats=repeats, limit=limit)], patience)
+        job = Job(case, scope, careful=True, repeats=repeats, limit=limit)
+        may_compile = (
+            self.spec.kind.is_users_code and patience == deadline.PATIENCE and self._compiles is not False
+        )
+        (result,) = self._serve(
+            [job], patience, extra=may_compile * deadline.COMPILE_SECONDS * deadline.scale()
+        )
+        took = result.seconds - result.cost.phases["restarting"]
+        if may_compile and took > patience * deadline.deadline(case, Phase.LAUNCH, self.environment.on_gpu):
+            if not any(run.verdict.fatal for run in result.runs):
+                (result,) = self._serve([job], patience)
+            self._compiles = self._compiles or all(run.verdict is not Verdict.HANG for run in result.runs)
         return result.runs
 
     def run_many(self, jobs: Iterable[Job], give_up: Callable[[], bool] = bool) -> Iterator[JobResult]:
@@ -230,7 +244,11 @@ class Sandbox:
                     ) from None
 
     def _serve(
-        self, jobs: Iterable[Job], patience: float | None, give_up: Callable[[], bool] = bool
+        self,
+        jobs: Iterable[Job],
+        patience: float | None,
+        give_up: Callable[[], bool] = bool,
+        extra: float = 0.0,
     ) -> Iterator[JobResult]:
         fresh = iter(jobs)
         waiting: deque[_OpenJob] = deque()
@@ -240,7 +258,7 @@ class Sandbox:
         def allow(position: Position) -> float:
             if give_up():
                 raise GivenUp
-            return self._allow(position, sent, patience)
+            return self._allow(position, sent, patience, extra)
 
         try:
             while True:
@@ -303,7 +321,9 @@ class Sandbox:
             sent[self._serial] = opened = waiting.popleft()
             self._process.send(("job", self._serial, opened.remainder(every_plan)))
 
-    def _allow(self, position: Position, sent: dict[int, _OpenJob], patience: float | None) -> float:
+    def _allow(
+        self, position: Position, sent: dict[int, _OpenJob], patience: float | None, extra: float
+    ) -> float:
         if position.serial not in sent:
             return deadline.START_SECONDS
         on_gpu = self.environment.on_gpu
@@ -313,7 +333,7 @@ class Sandbox:
             patience = deadline.PATIENCE
         running = sent.values() if on_gpu else [sent[position.serial]]
         return max(
-            min(patience * deadline.deadline(each.job.case, position.phase, on_gpu), each.job.limit)
+            min(patience * deadline.deadline(each.job.case, position.phase, on_gpu) + extra, each.job.limit)
             for each in running
         )
 

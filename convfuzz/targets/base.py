@@ -13,8 +13,8 @@ from convfuzz.records.plan import Plan
 GUARD_BYTES = 4096
 # All ones is a NaN in every float type, so a stray read that reaches the result shows there.
 GARBAGE = 0xFF
-# What surrounds a result on the host: a small number in every type. GARBAGE would hide an overrun that adds
-# to it or that comes from an input's guard, since a CPU keeps a NaN's bits.
+# What surrounds a result: a small number in every type. A NaN would hide an overrun that adds to it, since
+# a CPU keeps a NaN's bits.
 AROUND_RESULT = 0xA5
 ALIGNMENT = 1024
 

@@ -31,14 +31,20 @@ class Kernel(Runnable):
 
 
 class SmallTarget(Target):
-    keys = frozenset({"data", "seed", "plan"})
+    def takes(self):
+        return frozenset()
 
     def versions(self):
         return {"version": "1.0"}
 
     def plans(self, case, scope, stream):
-        if case.op != "fwd" or case.rank != 1:
-            raise Unsupported("it has only a forward pass along one axis")
+        if (
+            case.op != "fwd"
+            or case.rank != 1
+            or any(case.pad_before)
+            or (case.dtype, case.layout) != ("f32", "nchw")
+        ):
+            raise Unsupported("it has only a plain forward pass along one axis")
         return [Kernel()]
 
 

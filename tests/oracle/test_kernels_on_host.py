@@ -183,10 +183,15 @@ def test_the_last_element_of_a_giant_is_made_and_judged_as_the_second_check_has_
 
 
 @pytest.mark.parametrize("start", [8, 11])
-def test_a_guard_is_scanned_to_its_exact_ends(launch, start):
+def test_a_guard_is_filled_and_scanned_to_its_exact_ends(launch, start):
     memory, damage = np.zeros(64, np.uint8), np.zeros(3, np.uint64)
-    memory[start + 1 : start + 29] = 0xFF
-    launch("scan_guards", held(struct.pack("<2Q", address(memory) + start, 30)), damage)
+    guard = held(struct.pack("<3Q", address(memory) + start, 30, 0xFFF1FFF1FFF1FFF1))
+    launch("fill_guards", guard)
+    assert memory.tolist() == [(0xF1, 0xFF)[at % 2] * (start <= at < start + 30) for at in range(64)]
+    launch("scan_guards", guard, damage)
+    assert not damage.any()
+    memory[[start, start + 29]] = 0
+    launch("scan_guards", guard, damage)
     assert damage.tolist() == [2, 2**64 - 1, 29]
 
 

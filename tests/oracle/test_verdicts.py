@@ -1,13 +1,16 @@
 """Planted faults get their verdict, and correct functions never fail."""
 
+import numpy as np
 import planted
 import pytest
 from driving import case_file
-from hypothesis import given, settings
+from hypothesis import find, given, settings
 from varied_cases import varied_cases
 
 import convfuzz
 from convfuzz import assert_convolution
+from convfuzz.case import tensors
+from convfuzz.oracle.given import judge_result
 from convfuzz.targets.example import convolve
 
 SMALL = "fwd x=2x8x9x9 w=4x8x3x3"
@@ -129,7 +132,16 @@ def test_drawn_bytes_show_a_wrong_sign_and_reach_dgrad_only_when_asked():
         given(convfuzz.cases(dtypes="u8", work=500, **switches))(lambda case: found.add(case))()
         return found
 
-    plain = drawn()
-    assert {case.op for case in plain} == {"fwd"}
+    assert {case.op for case in drawn()} == {"fwd"}
     assert {case.op for case in drawn(dgrad_int8=True)} == {"fwd", "dgrad"}
-    assert "wrong" in {verdict(reads_signed, case) for case in plain}
+    # Which cases Hypothesis draws depends on what is imported, and one in twenty has a large enough x.
+    shows = find(convfuzz.cases(dtypes="u8", work=500), lambda case: verdict(reads_signed, case) == "wrong")
+    assert shows.data == "wide"
+
+
+@pytest.mark.parametrize(("roundings", "expected"), [(7, "pass"), (12, "inconclusive")])
+def test_one_scaled_term_may_be_truncated_at_every_step_and_no_more(roundings, expected):
+    arrays = {"x": np.full((1, 1, 1), 1.1, "f4"), "w": np.full((1, 1, 1), 1.2, "f4")}
+    case = tensors.adopt(convfuzz.Case.parse("fwd x=1x1x1 w=1x1x1 alpha=0.8 tf32=no"), arrays)
+    exact = 0.8 * arrays["x"].astype("f8") * arrays["w"]
+    assert judge_result(case, (exact * (1 - roundings * 2**-23)).astype("f4")).verdict == expected

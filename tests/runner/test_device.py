@@ -215,3 +215,17 @@ def test_launches_on_other_streams_start_after_the_poisoning_and_end_before_the_
     lane.submit(case, [Launch(plan, plan.plan) for plan in plans], True)
     assert [judge(seen)[0] for seen in lane.collect()] == ["pass"] * 3
     assert len(set(streams)) == 3
+
+
+@pytest.mark.parametrize("role", [Role.X, Role.W, Role.Y])
+def test_a_write_of_all_ones_past_any_tensor_is_seen(lane, role):
+    import cupy
+
+    case = Case.parse("fwd x=1x2x5 w=3x2x2")
+
+    def overrun(buffers):
+        end = buffers.address(role) + case.placements[role].span_bytes
+        cupy.cuda.runtime.memsetAsync(end, 0xFF, 4, lane.stream)
+
+    (seen,) = observe(lane, case, overrun)
+    assert [each.where for each in seen.strays] == [f"past the end of {role}"]

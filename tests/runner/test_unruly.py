@@ -1,15 +1,15 @@
 import os
 import resource
 import signal
-import warnings
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
-from driving import convfuzz
-from hypothesis import given, settings
+from driving import TESTS, convfuzz
 
-from convfuzz import Case, assert_convolution, cases
+from convfuzz import Case
 from convfuzz.runner.sandbox import InternalError, Sandbox
 from convfuzz.targets import registry
 from convfuzz.targets.example import convolve
@@ -70,12 +70,10 @@ def test_threads_that_a_limit_refuses_are_no_crash(tmp_path):
     assert refused and all("6,442,450,944 bytes of address space" in each["detail"] for each in refused)
 
 
-@pytest.mark.parametrize(("limit", "verdict"), [(limit_address_space, "inconclusive"), (None, "crash")])
-def test_a_death_for_lack_of_memory_is_excused_only_under_a_limit(tmp_path, limit, verdict):
-    done = convfuzz(
-        "check", CASE, "--target", unruly("lacks_memory"), "--json", cwd=tmp_path, preexec_fn=limit
-    )
-    assert done.records[0]["verdict"] == verdict
+@pytest.mark.parametrize("name", ["lacks_memory", "cannot_allocate"])
+def test_an_allocation_that_fails_is_no_fault(name):
+    with sandbox_for(name) as sandbox:
+        assert [run.verdict for run in sandbox.run(CASE)] == ["inconclusive"]
 
 
 def test_an_error_in_our_code_counts_only_if_it_recurs_in_fresh_processes(tmp_path):
@@ -91,14 +89,44 @@ def forward_only(case, x, w, y):
     convolve(case, x, w, y)
 
 
-@pytest.mark.parametrize(("ops", "warned"), [("wgrad", 1), (("fwd", "wgrad"), 0)])
-def test_a_property_test_that_checks_nothing_warns(ops, warned):
-    @settings(max_examples=20)
-    @given(cases(ops=ops, work=500))
-    def check(case):
-        assert_convolution(forward_only, case)
+USERS_TESTS = """
+import pytest
+from convfuzz import assert_convolution, cases
+from hypothesis import given, settings, strategies
+from runner.test_unruly import forward_only
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        check()
-    assert sum("Nothing was checked" in str(each.message) for each in caught) == warned
+def test_refused():
+    assert_convolution(forward_only, "wgrad x=1x1x2 w=1x1x1")
+
+ONE = strategies.just("wgrad x=1x1x2 w=1x1x1")
+
+@pytest.mark.parametrize("drawn", [cases(ops="wgrad"), ONE, cases(work=500)])
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
+@given(data=strategies.data())
+def test_drawn(drawn, data):
+    assert_convolution(forward_only, data.draw(drawn))
+
+def test_unrelated():
+    pass
+"""
+
+
+def test_a_test_that_checks_nothing_is_skipped_with_the_reason(tmp_path):
+    (tmp_path / "test_mine.py").write_text(USERS_TESTS)
+    command = [sys.executable, "-m", "pytest", "-rs", "-o", f"pythonpath={TESTS}"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stdout
+    assert "test_mine.py sss.." in said
+    assert "Nothing was checked: wgrad x=1x1x2 w=1x1x1 is unsupported" in said
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("compiles", "pass"), ("is_always_slow", "hang")])
+def test_a_slow_first_call_is_no_hang_if_the_second_is_quick(name, verdict, monkeypatch):
+    monkeypatch.setenv("CONVFUZZ_DEADLINE_SCALE", "0.05")
+    with sandbox_for(name) as sandbox:
+        assert [run.verdict for run in sandbox.run(CASE)] == [verdict]
+
+
+@pytest.mark.parametrize("name", ["leaps_the_guard", "leaps_far", "copies_guard_to_guard", "writes_all_ones"])
+def test_no_stray_write_goes_unseen(name):
+    with sandbox_for(name) as sandbox:
+        assert sandbox.run(CASE)[0].verdict in ("out-of-bounds", "crash")

@@ -59,3 +59,47 @@ def breaks_its_process(case, x, w, y):
         if count.tell() < case.seed:
             count.write(".")
             np.count_nonzero = None
+
+
+def cannot_allocate(case, x, w, y):
+    raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 34359738368 bytes")
+
+
+_compiled = set()
+
+
+def compiles(case, x, w, y):
+    """Takes one and a half times the wait for a hang, on each new shape."""
+    if x.shape not in _compiled:
+        _compiled.add(x.shape)
+        time.sleep(15 * float(os.environ["CONVFUZZ_DEADLINE_SCALE"]))
+    convolve(case, x, w, y)
+
+
+def is_always_slow(case, x, w, y):
+    _compiled.clear()
+    compiles(case, x, w, y)
+
+
+def _end(array):
+    return array.ctypes.data + array.nbytes
+
+
+def leaps_the_guard(case, x, w, y):
+    convolve(case, x, w, y)
+    ctypes.memset(_end(y) + 4096, 0, 4)
+
+
+def leaps_far(case, x, w, y):
+    convolve(case, x, w, y)
+    ctypes.memset(_end(y) + 2**23, 0, 4)
+
+
+def copies_guard_to_guard(case, x, w, y):
+    convolve(case, x, w, y)
+    ctypes.memmove(_end(w), _end(x), 64)
+
+
+def writes_all_ones(case, x, w, y):
+    convolve(case, x, w, y)
+    ctypes.memset(_end(x), 0xFF, 4)

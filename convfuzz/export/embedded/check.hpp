@@ -163,7 +163,7 @@ inline int scratch_byte = 0xFF;
 inline char result_name;
 
 inline char* guarded(const std::string& name, int64_t size, int64_t offset) {
-    const uint8_t byte = name.back() == result_name ? AROUND_RESULT : 0xFF;
+    const uint8_t byte = name.back() == result_name ? 0xA5 : 0xFF;  // A NaN would hide an overrun that adds to it.
     const Buffer& made = buffers[name] = {allocate(offset + size + 2 * GUARD), GUARD + offset, size, byte};
     fill(made.memory, byte, offset + size + 2 * GUARD);
     return made.memory + made.start;

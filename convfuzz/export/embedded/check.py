@@ -9,7 +9,7 @@ import numpy as np
 
 from convfuzz.export.embedded.bound import allowance, is_right
 from convfuzz.export.embedded.data import POISON, Array, Format, Source, decode, generate, mix
-from convfuzz.export.embedded.host_memory import AROUND_RESULT, CHUNK, GUARD, Memory, finish
+from convfuzz.export.embedded.host_memory import CHUNK, GUARD, Memory, finish
 
 RESULTS = {"fwd": "y", "dgrad": "x", "wgrad": "w"}
 
@@ -142,8 +142,8 @@ def launch(c: Any, call: Callable[..., None], judge: Callable[[], str], fill: in
     buffers: dict[str, tuple[Memory, int, Array]] = {}
 
     def around(name: str) -> int:
-        """The byte in a buffer's guards. 0xFF is a NaN, so a stray read shows too."""
-        return AROUND_RESULT if name.split()[-1] == RESULTS[c.op] else 0xFF
+        """The byte in a buffer's guards. 0xFF is a NaN, which shows a stray read but would hide a sum."""
+        return 0xA5 if name.split()[-1] == RESULTS[c.op] else 0xFF
 
     def guarded(name: str, size: int, offset: int = 0) -> tuple[Memory, int, Array]:
         memory, start = Memory(offset + size + 2 * GUARD), GUARD + offset

@@ -3,7 +3,6 @@
 import cupy as np
 
 GUARD = 4096  # Bytes around each buffer.
-AROUND_RESULT = 0xFF  # The same byte as around the inputs.
 CHUNK = 2**24  # Elements at a time.
 
 

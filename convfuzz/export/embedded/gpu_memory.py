@@ -5,7 +5,6 @@ import ctypes
 import numpy as np
 
 GUARD = 4096  # Bytes around each buffer.
-AROUND_RESULT = 0xFF  # The same byte as around the inputs.
 CHUNK = 2**16  # Elements at a time.
 
 

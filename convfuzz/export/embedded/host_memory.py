@@ -5,7 +5,6 @@ import mmap
 import numpy as np
 
 GUARD = 2**20  # Bytes around each buffer, so many that an overrun spares this program's own memory.
-AROUND_RESULT = 0xA5  # No NaN, which would keep its bits if an overrun added to it.
 CHUNK = 2**16  # Elements at a time.
 
 

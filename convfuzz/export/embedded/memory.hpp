@@ -8,7 +8,6 @@
 
 #ifdef CUDART_VERSION
 const int64_t GUARD = 4096;  // Bytes around each buffer.
-const int AROUND_RESULT = 0xFF;  // The same byte as around the inputs.
 
 inline void cuda(cudaError_t error) {
     if (error) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
@@ -31,7 +30,6 @@ inline std::string finish() {  // Waits for the GPU, and returns its error, if a
 }
 #else
 const int64_t GUARD = 1 << 20;  // Bytes around each buffer, so many that an overrun spares this program's own memory.
-const int AROUND_RESULT = 0xA5;  // No NaN, which would keep its bits if an overrun added to it.
 
 inline char* allocate(int64_t size) {
     void* memory;

@@ -12,6 +12,7 @@ from convfuzz.oracle.judge import Observation, judge, mismatch_words
 from convfuzz.records.plan import Algorithm, Plan
 from convfuzz.records.run import NO_CAUSE, Cause, Evidence, Run, Verdict
 from convfuzz.runner.lane import REFUSALS, Lane, Launch, LaunchResult
+from convfuzz.runner.limits import lacks_memory
 from convfuzz.runner.messages import Behaviours, JobCost, as_observed
 from convfuzz.runner.status import Phase, SharedStatus
 from convfuzz.targets.base import OFFERED, Overran, Refused, Runnable, Target, Unsupported
@@ -23,7 +24,7 @@ _NUMERIC = (Verdict.WRONG, Verdict.IMPRECISE, Verdict.UNWRITTEN)
 def refusal_run(case: Case, runnable: Runnable | None, refusal: BaseException) -> Run:
     """The run of a plan, or of the listing of plans, that raised one of `REFUSALS`."""
     named, rank = (runnable.plan, runnable.rank) if runnable else (Plan(), None)
-    if isinstance(refusal, MemoryError):
+    if isinstance(refusal, MemoryError) or (isinstance(refusal, Refused) and lacks_memory(str(refusal))):
         return Run(case, named, Verdict.INCONCLUSIVE, f"out of memory: {refusal}".rstrip(": "), rank)
     if isinstance(refusal, Overran):
         return Run(

@@ -22,7 +22,7 @@ from convfuzz.runner.cuda import gpu
 from convfuzz.runner.cuda.gpu import runtime
 from convfuzz.runner.cuda.streams import StreamSpread
 from convfuzz.runner.cuda.timing import StreamTimer
-from convfuzz.runner.lane import REFUSALS, Lane, Launch, LaunchResult, stray
+from convfuzz.runner.lane import AROUND_WORKSPACE, REFUSALS, Lane, Launch, LaunchResult, guard_word, stray
 from convfuzz.runner.messages import COMPARISON, REFERENCE
 from convfuzz.runner.status import Phase, SharedStatus
 from convfuzz.targets.base import ALIGNMENT, GARBAGE, GUARD_BYTES, Refused, Unsupported, aligned
@@ -44,11 +44,14 @@ _ELEMENTS_PER_THREAD = 4
 _SQUARES_BYTES = ALIGNMENT
 _CHANGED = struct.Struct("<3Q")
 _ONES = 2**64 - 1
+_FOUR_TIMES = 0x0001_0001_0001_0001
 
 
 class _Guard(NamedTuple):
     start: int
     length: int
+    word: int
+    """The eight bytes that it repeats."""
     side: str
     name: str
     launch: int | None
@@ -177,19 +180,24 @@ class DeviceLane(Lane):
             + ALIGNMENT
         )
 
-    def _place(self, at: int, size: int, name: str, launch: int | None, gaps: bool = False) -> int:
+    def _place(self, at: int, size: int, word: int, name: str, launch: int | None, gaps: bool = False) -> int:
         """Notes the guards around a buffer that starts one guard after `at`, and returns its address."""
-        start = at + GUARD_BYTES
-        self._guards.append(_Guard(at, GUARD_BYTES, "before", name, launch))
-        self._guards.append(_Guard(start + size, GUARD_BYTES, "past", name, launch))
+        start, word = at + GUARD_BYTES, word * _FOUR_TIMES
+        self._guards.append(_Guard(at, GUARD_BYTES, word, "before", name, launch))
+        self._guards.append(_Guard(start + size, GUARD_BYTES, word, "past", name, launch))
         if gaps:
-            self._guards.append(_Guard(start, size, "inside", name, launch))
+            # An input outlasts a submission, so its gaps can't be filled anew. They keep their GARBAGE.
+            self._guards.append(
+                _Guard(start, size, _ONES if launch is None else word, "inside", name, launch)
+            )
         return start
 
     def _place_tensor(self, at: int, role: Role, launch: int | None) -> tuple[int, int]:
         """The tensor's address, and where the next buffer may go."""
         each = self._case.placements[role]
-        address = self._place(at + each.offset_bytes, each.span_bytes, role, launch, each.has_gaps)
+        address = self._place(
+            at + each.offset_bytes, each.span_bytes, guard_word(self._case, role), role, launch, each.has_gaps
+        )
         return address, at + _slot(each.offset_bytes + each.span_bytes)
 
     def _submit(self, case: Case, launches: Sequence[Launch]) -> None:
@@ -216,7 +224,12 @@ class DeviceLane(Lane):
         for number, launch in enumerate(launches):
             address, at = self._place_tensor(at, case.result, number)
             places.append(
-                (address, self._place(at, launch.runnable.workspace_bytes, "the workspace", number))
+                (
+                    address,
+                    self._place(
+                        at, launch.runnable.workspace_bytes, AROUND_WORKSPACE, "the workspace", number
+                    ),
+                )
             )
             at += _slot(launch.runnable.workspace_bytes)
 
@@ -227,7 +240,7 @@ class DeviceLane(Lane):
         for (address, _), launch in zip(places, launches, strict=True):
             table += (structs.ADDRESS.pack(address), structs.pack_limits(case, launch.plan.traits))
         table.append(
-            struct.pack(f"<{2 * len(self._guards)}Q", *[n for each in self._guards for n in each[:2]])
+            struct.pack(f"<{3 * len(self._guards)}Q", *[n for each in self._guards for n in each[:3]])
         )
         slots = problem + structs.PROBLEM_BYTES
         guards = slots + len(launches) * structs.SLOT_BYTES
@@ -244,6 +257,8 @@ class DeviceLane(Lane):
             stream,
         )
         runtime.memsetAsync(garbage_from, GARBAGE, at - garbage_from, stream)
+        guard_grid = (_blocks(max(each.length for each in self._guards) // 4), len(self._guards))
+        self._run("fill_guards", guard_grid, guards)
 
         input_grid = (_blocks(max(case.placements[role].size for role in case.inputs)), len(case.inputs))
         result_grid = (_blocks(result.size), len(launches))
@@ -262,9 +277,14 @@ class DeviceLane(Lane):
             self._compare(problem, slots, tallies, sums, len(launches))
         self._run("verify_inputs", input_grid, problem, changed)
         if result.has_gaps:
-            self._run("wipe_results", result_grid, problem, slots)
-        longest = max(each.length for each in self._guards)
-        self._run("scan_guards", (_blocks(longest // 4), len(self._guards)), guards, damage)
+            self._run(
+                "wipe_results",
+                result_grid,
+                problem,
+                slots,
+                np.uint64(guard_word(case, case.result) * _FOUR_TIMES),
+            )
+        self._run("scan_guards", guard_grid, guards, damage)
         runtime.memcpyAsync(self._pinned.address, changed, answer_bytes, runtime.memcpyDeviceToHost, stream)
         self._finished.record(self._stream)
         wiped = any(case.placements[role].has_gaps for role in case.inputs)
@@ -300,7 +320,7 @@ class DeviceLane(Lane):
         grid = (_blocks(count * splits * _ELEMENTS_PER_THREAD), 1)
         self._run("reference", grid, problem, sums, start, count, terms, splits)
 
-    def _run(self, name: str, grid: tuple[int, int], *arguments: int) -> None:
+    def _run(self, name: str, grid: tuple[int, int], *arguments: int | np.uint64) -> None:
         gpu.kernel(name)(grid, (_THREADS,), arguments, stream=self._stream)
 
     def _launch(self, launch: Launch, stream: int, result: int, workspace: int) -> LaunchResult | None:

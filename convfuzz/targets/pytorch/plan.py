@@ -13,7 +13,6 @@ from convfuzz.targets.pytorch import engine
 from convfuzz.targets.pytorch.call import Call, borrowed
 from convfuzz.targets.pytorch.settings import Settings
 
-_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED|ALLOCATION_FAILED|bad_alloc")
 # Limits that PyTorch states, as opposed to a backend that it picked and that then failed.
 _STATED_LIMIT = re.compile(
     r"not implemented for|unable to find an engine|32BitIndexMath|32-bit index|too large"
@@ -29,8 +28,6 @@ def translating_errors() -> Iterator[None]:
         yield
     except (RuntimeError, ValueError) as error:
         words = _first_line(error)
-        if _NO_MEMORY.search(words):
-            raise MemoryError(words) from None
         raise (Unsupported if _STATED_LIMIT.search(words) else Refused)(words) from None
 
 
