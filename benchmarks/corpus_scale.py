@@ -84,7 +84,7 @@ def write_findings(folder: Path, count: int) -> None:
         finding, batch = real[number % len(real)], 3 + number // len(real)
         case = finding.run.case
         grown = case.replace(x=(case.x[0] + batch, *case.x[1:-1], case.x[-1] + number % 7))
-        findings.append(replace(finding, run=replace(finding.run, case=grown), same_as=(), links=()))
+        findings.append(replace(finding, run=replace(finding.run, case=grown), links=()))
     Corpus.open(str(folder), write=True).add_findings(findings)
 
 

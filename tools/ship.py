@@ -24,7 +24,12 @@ def main():
     options = parser.parse_args()
     source, shipped = Corpus.open(options.source), Corpus.open(options.into, write=True)
     ids = {each for id in options.ids for each in catalog.find(source, id).ids}
-    findings = [each for each in source.sightings() if each.id in ids]
+    signed = {each.id: each for each in source.findings()}
+    findings = [
+        replace(each, signature=own.signature, keys=own.keys, links=own.links)
+        for each in source.sightings()
+        if each.id in ids and (own := signed[each.id])
+    ]
     shipped.add_findings(map(anonymous, findings))
     shipped.add_hits((anonymous(failure), id) for failure, id in source.every_hit() if id in ids)
     shipped.add_links(each for each in source.links() if {each.one, each.other} <= ids)

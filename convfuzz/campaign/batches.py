@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator
 
 import psutil
 
+from convfuzz.campaign.accounting import Accountant
 from convfuzz.campaign.frontiers import Frontier, frontier_of, frontier_of_shape
 from convfuzz.campaign.messages import BatchResult, BatchTask, Duty, FailingRun, WorkerSetup
-from convfuzz.campaign.planning import JobPlanner
+from convfuzz.campaign.planning import JobPlanner, is_listed
 from convfuzz.case.case import Case
 from convfuzz.errors import InvalidCase
 from convfuzz.records.finding import Finding
@@ -21,6 +22,8 @@ from convfuzz.runner.messages import Job, JobCost, JobResult, avoid_key
 from convfuzz.runner.sandbox import GivenUp, InternalError, Sandbox
 from convfuzz.runner.status import PHASE_NAMES, Phase
 from convfuzz.sameness.matching import Matcher
+from convfuzz.sameness.standing import is_fault
+from convfuzz.triage.checked import Screened
 
 # A batch that has had this many times its time takes on no more cases, so that another worker can have them.
 _LATE = 2.0
@@ -40,9 +43,14 @@ _RELOADING_SECONDS = 6.0
 
 
 class BatchRunner:
-    def __init__(self, sandbox: Sandbox, setup: WorkerSetup) -> None:
+    def __init__(self, sandbox: Sandbox, setup: WorkerSetup, accountant: Accountant) -> None:
         assert setup.config is not None
-        self._sandbox, self._sharing = sandbox, setup.sharing
+        self._sandbox, self._sharing, self._config, self._accountant = (
+            sandbox,
+            setup.sharing,
+            setup.config,
+            accountant,
+        )
         self.duty = Duty.ANY
         self._listed = len(setup.config.listing)
         self._planner = JobPlanner(sandbox, setup, self._crashing_engines)
@@ -77,6 +85,7 @@ class BatchRunner:
             met = (finding.run for id, finding in self._findings.items() if id in batch.advice.met)
             self._crashes = [run for run in met if run.verdict.fatal and run.plan]
         self._unexplained.clear()
+        self._accountant.begin_batch()
         under_way: deque[Job] = deque()
         jobs = self._jobs(batch, totals, under_way, began)
         while True:
@@ -84,7 +93,7 @@ class BatchRunner:
                 self._stream(jobs, batch, totals, under_way, began)
                 break
             except InternalError:
-                self._one_by_one(totals, under_way)
+                self._one_by_one(batch, totals, under_way)
         for dropped in under_way:
             self._planner.observe(dropped, None)
         totals.seconds = time.monotonic() - began
@@ -158,7 +167,8 @@ class BatchRunner:
         heard = time.monotonic()
         try:
             for result in self._sandbox.run_many(jobs, out_of_time):
-                self._count(totals, under_way.popleft(), result)
+                self._count(batch, totals, under_way[0], result)
+                under_way.popleft()
                 heard = time.monotonic()
                 if under_way and (out_of_time() or heard - began > _OVERDUE_SECONDS):
                     return
@@ -167,21 +177,36 @@ class BatchRunner:
             if time.monotonic() - heard > (_NOTABLE_SECONDS if random else HALTING_SECONDS):
                 totals.stalled.append(str(under_way[0].case))
 
-    def _one_by_one(self, totals: BatchResult, under_way: deque[Job]) -> None:
+    def _one_by_one(self, batch: BatchTask, totals: BatchResult, under_way: deque[Job]) -> None:
         """Finds which of the cases under way convfuzz itself can't handle, and saves the others."""
         while under_way:
             job = under_way.popleft()
             try:
                 (result,) = self._sandbox.run_many([job])
+                self._count(batch, totals, job, result)
             except InternalError as error:
                 totals.errors.append(f"convfuzz failed at {job.case}: {str(error).strip()}")
-                result = JobResult(job.case, [Run(job.case, Plan(), Verdict.INCONCLUSIVE)], 0.0, JobCost())
-            self._count(totals, job, result)
+                run = Run(job.case, Plan(), Verdict.INCONCLUSIVE, "convfuzz failed at it")
+                self._count(batch, totals, job, JobResult(job.case, [run], 0.0, JobCost()))
 
-    def _count(self, totals: BatchResult, job: Job, result: JobResult) -> None:
-        case, runs = result.case, result.runs
+    def _count(self, batch: BatchTask, totals: BatchResult, job: Job, result: JobResult) -> None:
+        """All that runs another sandbox, and so may raise InternalError, comes before anything is counted."""
+        case, runs, i = result.case, result.runs, batch.indices.start + totals.cases
         if job.done:
             runs = [Run(case, Plan(), Verdict.INCONCLUSIVE, "backed off")]
+        listed, fails = is_listed(self._config, batch, i), any(run.verdict.fails for run in runs)
+        history = tuple(self._sandbox.history)[:-1] if fails else ()
+        if listed and fails and not self._halted.is_set():
+            runs = self._accountant.confirmed(Screened(runs, history))
+        failing = [
+            run
+            for run in runs
+            if run.verdict.fails and (not listed or is_fault(self._sandbox.spec.label, run))
+        ]
+        regressed = list(map(self._accountant.regresses, failing))
+        self._accountant.enter(
+            totals.account, job.case, runs, result, listed=listed, in_grid=not listed and i < self._listed
+        )
         ran = [run for run in runs if run.plan and run.verdict is not Verdict.UNSUPPORTED]
         if not totals.cases:  # The time between batches may be another task's.
             result.cost.phases.pop(PHASE_NAMES[Phase.IDLE], None)
@@ -193,15 +218,15 @@ class BatchRunner:
         totals.stalled += [str(case)] if result.cost.stalled else []
         totals.tally.add_case(case, result.cost)
         self._count_frontiers(totals, case, ran, result.seconds)
-        failing = [run for run in runs if run.verdict.fails]
         explained = [self._matcher.explaining(run) for run in failing]
         self._planner.observe(job, result, any(explained))
-        history = tuple(self._sandbox.history)[:-1] if failing else ()
-        for run, finding in zip(failing, explained, strict=True):
+        for run, finding, is_regressed in zip(failing, explained, regressed, strict=True):
             bucket = (case.op, run.engine, run.verdict)
             self._unexplained[bucket] += finding is None
             needed = finding is None and self._unexplained[bucket] <= _HISTORIES
-            totals.failing.append(FailingRun(run, finding.id if finding else None, history if needed else ()))
+            totals.failing.append(
+                FailingRun(run, finding.id if finding else None, history if needed else (), is_regressed)
+            )
         # A death while plans are listed is no plan's, so backing off can't avoid it.
         fatal = [run for run in failing if run.verdict.fatal and run.plan]
         reloading = _RELOADING_SECONDS if fatal and self._sandbox.environment.on_gpu else 0.0

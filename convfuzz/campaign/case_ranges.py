@@ -1,7 +1,7 @@
 """Which case indices have been counted, so that each counts once whatever dies in between."""
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 
 class CaseRanges:
@@ -24,6 +24,12 @@ class CaseRanges:
     @property
     def complete(self) -> bool:
         return not self._taken and self.remaining == 0
+
+    def left(self) -> Iterator[int]:
+        """The indices below the limit that aren't counted yet, lowest first."""
+        next_index, gaps = self.saved()
+        for start, stop in (*gaps, (next_index, self._limit or 0)):
+            yield from range(start, min(stop, self._limit or stop))
 
     def take(self, most: int) -> range:
         """The next range of at most `most` indices; empty if none are left."""

@@ -1,7 +1,7 @@
 """What becomes of each failing run: a hit of a known finding, a new finding, or a dismissal."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
@@ -9,21 +9,20 @@ from typing import NamedTuple
 from convfuzz.campaign.frontiers import FAULT_WORTH, frontier_of, frontier_of_shape
 from convfuzz.campaign.messages import BatchResult, InvestigateResult, ReplayTask, Update
 from convfuzz.campaign.state import CampaignState
-from convfuzz.campaign.triage_queue import KEPT, QueuedFailure, TriageQueue
+from convfuzz.campaign.triage_queue import QueuedFailure, TriageQueue
 from convfuzz.campaign.worker import cases_of
 from convfuzz.campaign.write_buffer import WriteBuffer
 from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.history.change import is_right
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Failure, Finding
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import best_rank, by_rank
-from convfuzz.sameness.matching import Matcher
-from convfuzz.triage.baseline import UNCOMPARED
+from convfuzz.sameness.matching import Known, Matcher
+from convfuzz.sameness.signing import Signer
 
 # A finding's 1st, 8th, 64th... hit in a campaign is investigated, since another fault may hide in its region.
 AUDIT_EVERY = 8
@@ -53,11 +52,15 @@ class FailureTracker:
         """The replay of each finding that was tried on the baseline."""
         sightings = [each for each in corpus.sightings() if each.environment.target == state.options.target]
         self._sighted = {(each.id, each.environment.id) for each in sightings}
-        self.finders = {each.id: each.campaign for each in reversed(sightings)}
-        """For each finding, the campaign that stored it first."""
+        self._earlier = {each.id for each in sightings if each.campaign != state.id}
         self._grouping = catalog.grouping(corpus, state.options.target)
-        self._findings = {id: known.finding for id, known in self._grouping.known.items()}
+        self._findings = self._grouping.findings
+        self._signer = Signer(self._findings.values())
+        self._regressing: set[str] = set()
+        """The findings whose cases are right on the baseline. Only they explain a regressed failure."""
         self._matcher = Matcher(self._findings.values())
+        self.met_in: defaultdict[str, dict[str, Environment]] = defaultdict(dict)
+        """For each finding, the environments in which this process met it, by their ids."""
         self._faults: list[Fault] | None = None
         self._hits: Counter[tuple[str, str]] = Counter()
         self._concluded: set[str] = set()
@@ -88,17 +91,22 @@ class FailureTracker:
         """One of `faults` with its kind and its links, which takes a pass over all the findings."""
         return next(each for each in self._grouping.described() if fault.id in each.ids)
 
+    def is_new(self, fault: Fault) -> bool:
+        """Whether the fault has a signature that the corpus lacked before this campaign."""
+        older = {each.signature for each in fault.findings if each.id in self._earlier}
+        return any(each.signature not in older for each in fault.findings)
+
     @property
     def refilling(self) -> bool:
         return self._refill is not None
 
     def add_batch(self, result: BatchResult, environment: Environment, second: float) -> None:
         stale = result.findings_known < len(self._findings)
-        for run, finding, history in result.failing:
-            failure = Failure(run, environment, self._state.id, second, history)
-            if finding is not None:
+        for run, finding, history, regressed in result.failing:
+            failure = Failure(run, environment, self._state.id, second, history, regressed)
+            if finding is not None and not regressed:
                 self._hit(failure, self._findings[finding])
-            elif not (stale and self._explain(failure)):
+            elif not ((stale or regressed) and self._explain(failure)):
                 self._writes.pending.append(failure)
                 self.queue.add(QueuedFailure(failure))
                 self._note_repeats([failure], self._matcher)
@@ -115,12 +123,13 @@ class FailureTracker:
             return
         is_new_finding = finding.id not in self._findings
         finding, is_new_fault = self._keep(finding, failure, result)
+        self._regressing.update([finding.id] * result.regressed)
         if is_new_fault and (coverage := self._state.coverage.get(failure.environment.id)):
             frontier = frontier_of(failure.run, frontier_of_shape(failure.run.case))
             coverage.learning.yields.gain(frontier, FAULT_WORTH, self._state.seconds)
         if self.queue.close(failure, now, fruitful=is_new_fault).audit != finding.id:
             self._hit(failure, finding, investigated=True)
-        for waiting in self.queue.remove_explained(self._matcher.explaining):
+        for waiting in self.queue.remove_explained(self._explaining):
             self._explain(waiting)
         if is_new_finding:
             self._note_repeats(self.queue.held(), Matcher([finding]))
@@ -152,8 +161,8 @@ class FailureTracker:
             if finding == held:
                 return held, False
         self._writes.tensors.update(result.tensors)
-        self.updates.append(Update((finding,), result.tensors))
         is_new_fault = self._store(finding)
+        self.updates.append(Update((self._findings[finding.id],), result.tensors))
         return self._findings[finding.id], is_new_fault
 
     def abandon(self, failure: Failure, now: float) -> None:
@@ -168,8 +177,8 @@ class FailureTracker:
         if task.on_baseline:
             replay = self.on_baseline[finding.id] = dataclasses.replace(replay, baseline_for=env_id)
             self._writes.replays.append(replay)
-            self._store(dataclasses.replace(finding, baseline=replay.status.value))
-        elif replay.status is ReplayStatus.FIXED:
+            self._store(dataclasses.replace(finding, baseline=replay.status))
+        elif replay.outcome is Outcome.PASSES:
             self._store(dataclasses.replace(finding, suspect_hardware=True))
 
     def refill(self) -> None:
@@ -218,9 +227,15 @@ class FailureTracker:
             if packed := self._corpus.get_tensors(digest):
                 self.updates.append(Update(tensors=((digest, packed),)))
 
+    def _explaining(self, failure: Failure) -> Finding | None:
+        ids = (each.finding.id for each in self._matcher.candidates(failure.run))
+        return next(
+            (self._findings[id] for id in ids if not failure.regressed or id in self._regressing), None
+        )
+
     def _explain(self, failure: Failure) -> bool:
-        if finding := self._matcher.explaining(failure.run):
-            self._hit(failure, self._findings[finding.id])
+        if finding := self._explaining(failure):
+            self._hit(failure, finding)
         return finding is not None
 
     def _hit(self, failure: Failure, finding: Finding, investigated: bool = False) -> None:
@@ -231,20 +246,14 @@ class FailureTracker:
             self._faults = None
             self._try_on_baseline(finding, environment.id)
         met[id] = min(met.get(id, failure.met_after), failure.met_after)
+        self.met_in[id][environment.id] = environment
         key = (id, environment.id)
         self._hits[key] += 1
         if self._hits[key] in _AUDITED and not investigated:
             self.queue.add(QueuedFailure(failure, audit=id))
-        elif self._hits[key] <= KEPT and not investigated and self._may_have_spread(finding):
-            self.queue.add(QueuedFailure(failure, audit=id, if_regressed=True))
         seen_on = finding.environment
         if finding.suspect_hardware and environment.id == seen_on.id and environment.unit != seen_on.unit:
             self._store(dataclasses.replace(finding, suspect_hardware=False))
-
-    def _may_have_spread(self, finding: Finding) -> bool:
-        """Whether the baseline may fail the finding's own case and yet pass its hits, which would regress."""
-        steady = not finding.flaky and finding.run.verdict not in UNCOMPARED
-        return self._state.options.has_baseline and steady and not is_right(self.on_baseline.get(finding.id))
 
     def _environment_that_met(self, finding: Finding) -> str:
         """The environment in which to replay it. An earlier campaign's may have no node in this one."""
@@ -263,10 +272,9 @@ class FailureTracker:
 
     def _store(self, finding: Finding) -> bool:
         """Returns whether there is now one fault more."""
-        is_new_fault = self._grouping.add(finding)
-        finding = self._findings[finding.id] = self._grouping.known[finding.id].finding
+        is_new_fault = self._grouping.add(self._signer.sign(Known(finding)))
+        finding = self._findings[finding.id]
         self._matcher.add(finding)
-        self.finders.setdefault(finding.id, finding.campaign)
         self._sighted.add((finding.id, finding.environment.id))
         self._writes.findings.append(finding)
         self._faults = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
+from convfuzz.account import Account
 from convfuzz.campaign.compiling import CompileTimes
 from convfuzz.campaign.costs import EngineCosts
 from convfuzz.campaign.tally import Tally
@@ -92,8 +93,6 @@ class BatchTask(NamedTuple):
 class InvestigateTask(NamedTuple):
     failure: Failure
     seconds: float
-    if_regressed: bool = False
-    """Whether to do it only if the baseline passes the failure's case."""
 
 
 class ReplayTask(NamedTuple):
@@ -116,6 +115,8 @@ class FailingRun(NamedTuple):
     finding: str | None
     """The known finding that explains it."""
     history: tuple[Case, ...] = ()
+    regressed: bool = False
+    """Whether the baseline is right on its case."""
 
 
 @dataclass
@@ -145,6 +146,7 @@ class BatchResult:
     """How many workers' shares of the GPU its worker had."""
     lessons: Lessons | None = None
     """The answer to the batch's advice."""
+    account: Account = field(default_factory=Account)
 
 
 class InvestigateResult(NamedTuple):
@@ -154,6 +156,8 @@ class InvestigateResult(NamedTuple):
     reason: str = ""
     """Why there is no finding."""
     tensors: tuple[tuple[str, bytes], ...] = ()
+    regressed: bool = False
+    """Whether the baseline is right on the finding's case."""
 
 
 class TaskError(NamedTuple):

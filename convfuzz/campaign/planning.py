@@ -25,6 +25,7 @@ from convfuzz.runner.messages import OWN_WORK, Job, JobResult, Pace
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED, Scope
 from convfuzz.targets.spec import TargetSpec
+from convfuzz.triage.checked import every_plan
 
 if TYPE_CHECKING:
     from convfuzz.generate.source import Source
@@ -83,6 +84,11 @@ def mixed_giant_share(config: Config, spec: TargetSpec) -> float:
     return 0.0 if config.giant_share == 1 or spec.kind.allocates else config.giant_share
 
 
+def is_listed(config: Config, batch: BatchTask, i: int) -> bool:
+    """Whether the user wrote this case down. It then runs as `check` runs it, and must get a verdict."""
+    return batch.lines is not None or i < len(config.listing.lines)
+
+
 class JobPlanner:
     """`crashing(case)` names the engines that are known to crash on a case."""
 
@@ -120,6 +126,8 @@ class JobPlanner:
                 Case.parse(batch.lines[i - batch.indices.start]) if batch.lines else self._config.listing[i]
             )
             limit = max(_NAMED_STALL_SECONDS * scale, _NAMED_STALL_SHARE * batch.campaign_seconds)
+            if is_listed(self._config, batch, i):
+                return Job(case, OFFERED if self._setup.offered else every_plan(case), limit=limit)
             return Job(case, self._scope(case, draws), batch.avoid, limit=limit)
         limit = max(STALL_SECONDS * scale, _STALL_SHARE * batch.campaign_seconds)
         if giant := self._giant(i):

@@ -246,7 +246,7 @@ class Scheduler:
             return None
         item, promising = taken
         worker.activity = NEW_FAILURES if promising else REPEATS
-        return InvestigateTask(item.failure, seconds, item.if_regressed)
+        return InvestigateTask(item.failure, seconds)
 
     def _batch(self, worker: WorkerState, now: float) -> BatchTask | None:
         ranges, size = worker.coverage.ranges, worker.batch

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from convfuzz.account import Account
 from convfuzz.campaign.state import CampaignOptions, CampaignState
 from convfuzz.errors import UserError
 from convfuzz.generate.config import Config
-from convfuzz.importers.messages import Skipped
 from convfuzz.importers.read import read_cases
 from convfuzz.textfile import read_lines
 
@@ -30,7 +30,8 @@ class GivenCases(NamedTuple):
     source: str
     lines: list[str]
     hash: str
-    skipped: Skipped
+    skipped: Account
+    """The records that have no case."""
 
 
 def parse_duration(text: str) -> float:
@@ -45,7 +46,7 @@ def parse_duration(text: str) -> float:
 def read_given(source: str, warn: Callable[[str], None], parse_all: bool = False) -> GivenCases:
     """The cases in a file or a text. The workers parse a long file of bare case lines, unless `parse_all`."""
     lines = None if parse_all or not _is_file(source) else _bare_lines(Path(source))
-    skipped = Skipped()
+    skipped = Account()
     if lines is None or len(lines) <= PARSED_LINES:
         lines = [str(case) for case in read_cases(source, warn, skipped)]
     digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()

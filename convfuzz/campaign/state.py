@@ -5,11 +5,13 @@ import secrets
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 
+from convfuzz.account import Account
 from convfuzz.campaign.backoff import Backoff
 from convfuzz.campaign.case_ranges import CaseRanges
 from convfuzz.campaign.learning import SharedLearning
 from convfuzz.campaign.messages import BatchResult
 from convfuzz.campaign.tally import Tally
+from convfuzz.corpus import upgrades
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.records.checkpoint import Checkpoint
@@ -91,6 +93,8 @@ class CampaignState:
     """The second at which the last of them was."""
     announced: dict[str, tuple[float, float]] = field(default_factory=dict)
     """By a fault's id at the time: the seconds at which it was met, and at which it was announced."""
+    account: Account = field(default_factory=Account)
+    """Of the cases that have run."""
 
     @property
     def cases(self) -> int:
@@ -116,6 +120,7 @@ class CampaignState:
         """Counts a batch that ran in that kind of environment."""
         coverage.add(indices, result, second)
         self.tally.add(result.tally)
+        self.account.merge(result.account)
         self.stalls += len(result.stalled)
         self.stalled = list(dict.fromkeys(self.stalled + result.stalled))[:_MOST_STALLED]
         if result.cases:
@@ -129,7 +134,8 @@ class CampaignState:
             each.ranges = CaseRanges(cases, *each.ranges.saved())
 
     def checkpoint(self, faults: int) -> Checkpoint:
-        saved = {name: getattr(self, name) for name in (*_PLAIN, *_OPTIONAL)} | {
+        saved = {name: getattr(self, name) for name in _PLAIN} | {
+            "account": self.account.to_json(),
             "tally": vars(self.tally),
             "terms": asdict(self.options),
             "troubles": self.farm_errors,
@@ -144,18 +150,28 @@ class CampaignState:
         )
 
 
-_PLAIN = ("search_seconds", "time_left", "finished", "met", "dismissed")
-# The first release's checkpoints lack these.
-_OPTIONAL = ("ended", "stalled", "stalls", "combinations", "combinations_at", "announced")
+_PLAIN = (
+    "search_seconds",
+    "time_left",
+    "finished",
+    "ended",
+    "met",
+    "dismissed",
+    "stalled",
+    "stalls",
+    "combinations",
+    "combinations_at",
+    "announced",
+)
 
 
 def restored(checkpoint: Checkpoint) -> CampaignState:
     try:
-        saved = json.loads(checkpoint.state)
+        saved = upgrades.campaign_state(json.loads(checkpoint.state))
         options = CampaignOptions(**saved["terms"])
-        plain = {name: saved[name] for name in (*_PLAIN, *saved.keys() & _OPTIONAL)}
+        plain = {name: saved[name] for name in _PLAIN}
         state = CampaignState(options, checkpoint.campaign, checkpoint.seconds, **plain)
-        state.tally = Tally.from_json(saved.get("tally", {}))
+        state.tally, state.account = Tally.from_json(saved["tally"]), Account.from_json(saved["account"])
         state.dismissed, state.farm_errors = Counter(state.dismissed), saved["troubles"]
         for key, (label, ranges, cases, verdicts) in saved["coverage"].items():
             reached = Counter(checkpoint.reached[label])

@@ -64,12 +64,9 @@ class Tally:
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Tally":
-        """The inverse of `vars`. A checkpoint of an earlier version has none of these totals."""
-        tally = Tally()
-        for name in _TOTALS:
-            getattr(tally, name).add(saved.get(name, {}))
-        tally.slowest = [(seconds, line) for seconds, line in saved.get("slowest", ())]
-        return tally
+        """The inverse of `vars`."""
+        slowest = [(seconds, line) for seconds, line in saved.get("slowest", ())]
+        return Tally(**{name: Totals(saved[name]) for name in saved.keys() & _TOTALS}, slowest=slowest)
 
 
 _TOTALS = tuple(each.name for each in fields(Tally) if each.name != "slowest")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from convfuzz.records.finding import Failure
-from convfuzz.records.run import Run, Verdict
+from convfuzz.records.run import Verdict
 
 # The cheapest failures of a bucket wait in memory, and the others only in the corpus.
 KEPT = 32
@@ -27,8 +27,6 @@ class QueuedFailure(NamedTuple):
     failure: Failure
     audit: str = ""
     """The finding that explains it already, if any. A second cause may hide in that finding's region."""
-    if_regressed: bool = False
-    """Whether that audit is wanted only if the baseline passes its case."""
 
 
 @dataclass
@@ -107,13 +105,13 @@ class TriageQueue:
         bucket.exhausted = ended and bucket.fruitless >= _PATIENCE
         return item
 
-    def remove_explained(self, explained: Callable[[Run], object]) -> list[Failure]:
+    def remove_explained(self, explained: Callable[[Failure], object]) -> list[Failure]:
         """Takes out the waiting failures that are explained by now."""
         removed = []
         for bucket in self._buckets.values():
             items, bucket.waiting = bucket.waiting, []
             for item in items:
-                if item.audit or not explained(item.failure.run):
+                if item.audit or not explained(item.failure):
                     bucket.waiting.append(item)
                 else:
                     removed.append(item.failure)
@@ -160,7 +158,8 @@ class TriageQueue:
         """
         failure = item.failure
         slow = failure.run.verdict is Verdict.HANG and failure.environment.on_gpu
-        return not (item.audit or bucket.fruitless or slow or _case_key(failure) in self._repeats)
+        is_repeat = not failure.regressed and _case_key(failure) in self._repeats
+        return not (item.audit or bucket.fruitless or slow or is_repeat)
 
     def _open(self, environment: str | None) -> Iterator[_Bucket]:
         for key, bucket in self._buckets.items():
@@ -169,7 +168,13 @@ class TriageQueue:
 
 
 def _key(failure: Failure) -> tuple[str, ...]:
-    return failure.environment.id, failure.run.case.op, failure.run.engine, failure.run.verdict
+    return (
+        failure.environment.id,
+        failure.run.case.op,
+        failure.run.engine,
+        failure.run.verdict,
+        str(failure.regressed),
+    )
 
 
 def _case_key(failure: Failure) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterable
 
+from convfuzz.campaign.accounting import Accountant
 from convfuzz.campaign.batches import BatchRunner
 from convfuzz.campaign.messages import (
     GIANT_WORKERS,
@@ -25,7 +26,7 @@ from convfuzz.records.finding import Finding
 from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.spec import TargetSpec
-from convfuzz.triage.baseline import spared_by
+from convfuzz.triage.baseline import require_two_builds, spared_by
 from convfuzz.triage.investigate import Dismissed, investigate
 from convfuzz.triage.replay import replay_finding
 
@@ -41,12 +42,11 @@ class Worker:
         self._sandbox = self._new_sandbox(setup.spec)
         self.environment: Environment = self._sandbox.environment
         if setup.baseline is not None:
-            baseline = self._triage_sandboxes[setup.baseline] = self._new_sandbox(setup.baseline)
-            baseline.environment  # noqa: B018
+            require_two_builds(self.environment, self._triage_sandbox(setup.baseline).environment)
         if setup.config is None:
             self._triage_sandboxes[setup.spec] = self._sandbox
         else:
-            self._batches = BatchRunner(self._sandbox, setup)
+            self._batches = BatchRunner(self._sandbox, setup, Accountant(setup, self._triage_sandbox))
 
     def do(self, task: Task, updates: Iterable[Update] = ()) -> object:
         """A `BatchResult`, an `InvestigateResult`, a `Replay` or None, as the task asks; or `TaskError`."""
@@ -106,16 +106,14 @@ class Worker:
     def _investigate(self, task: InvestigateTask) -> InvestigateResult | TaskError:
         run, sandbox = task.failure.run, self._triage_sandbox(self._setup.spec)
         baseline = self._triage_sandbox(self._setup.baseline) if self._setup.baseline else None
-        outcome: Finding | Dismissed = Dismissed("the baseline doesn't pass it either")
         to_clear: list[Sandbox] = [each for each in (sandbox, baseline) if each]
         clear: Callable[[Sandbox], None] = Sandbox.restart
         try:
             spared = spared_by(baseline, run) if baseline else None
-            if is_wanted := bool(spared) or not task.if_regressed:
-                known = list(self._findings.values())
-                outcome = investigate(sandbox, task.failure, known, task.seconds, spared or bool)
-            is_known = isinstance(outcome, Finding) and outcome.id in self._findings
-            if (is_known or not is_wanted) and not is_heavy(run.case):
+            outcome = investigate(
+                sandbox, task.failure, list(self._findings.values()), task.seconds, spared or bool
+            )
+            if isinstance(outcome, Finding) and outcome.id in self._findings and not is_heavy(run.case):
                 # Explaining a small case takes less time than a restart, and leaves little memory behind.
                 to_clear = []
             elif isinstance(outcome, Finding) and not outcome.history:
@@ -127,7 +125,7 @@ class Worker:
             return TaskError(f"{run.pinned} stays pending: {outcome.reason}.")
         if isinstance(outcome, Dismissed):
             return InvestigateResult(None, outcome.reason)
-        return InvestigateResult(outcome, tensors=packed_tensors(cases_of(outcome)))
+        return InvestigateResult(outcome, tensors=packed_tensors(cases_of(outcome)), regressed=bool(spared))
 
     def _triage_sandbox(self, spec: TargetSpec | None) -> Sandbox:
         assert spec is not None

@@ -5,28 +5,27 @@ from typing import Annotated
 
 import typer
 
+from convfuzz.account import Account
 from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.bisect import (
     Bisection,
-    Build,
-    Grade,
+    Candidate,
     Probe,
     bisect,
     given_builds,
     probe_build,
     published_builds,
 )
-from convfuzz.commands.gate import Exit
 from convfuzz.commands.inputs import hold_fault_tensors
 from convfuzz.commands.replay import Replayer
 from convfuzz.corpus import catalog
 from convfuzz.errors import UserError
 from convfuzz.targets.registry import kind_of
-from convfuzz.views.facts import counted
+from convfuzz.words import counted
 
-_STYLES = {Grade.BAD: "red", Grade.GOOD: "green", Grade.SKIPPED: "dim"}
+_STYLES = {"bad": "red", "good": "green", "skipped": "dim"}
 _ENDS = ("last_good", "first_bad", "last_bad", "first_good")
 
 
@@ -65,7 +64,7 @@ def command(
         )
         replayer = Replayer(corpus, warn, doing)
 
-        def probe(build: Build) -> Probe:
+        def probe(build: Candidate) -> Probe:
             doing(f"fetching or loading {build.library}")
             made = probe_build(replayer, fault, build)
             output.say(f"  {made.grade:7}  {build.version}  {made.detail}", _STYLES[made.grade])
@@ -74,7 +73,7 @@ def command(
         result = bisect(
             builds, probe, [each.environment.versions.get("version", "") for each in fault.findings]
         )
-    ends: dict[str, Build | None] = {name: getattr(result, name) for name in _ENDS}
+    ends: dict[str, Candidate | None] = {name: getattr(result, name) for name in _ENDS}
     output.record(
         {
             "id": fault.id,
@@ -85,14 +84,15 @@ def command(
             ],
         }
     )
+    account = Account()
     if result.first_bad is None:
-        tried = sum(each.grade is Grade.GOOD for each in result.probes)
+        tried = sum(each.outcome.is_right for each in result.probes)
         why = f"it fails on none of the {counted(tried, 'build')} that ran it" if tried else "no build ran it"
-        output.finish(Exit.UNABLE, f"{fault.id} can't be dated here: {why}")
-    output.finish(Exit.CLEAN, _words(result, result.first_bad))
+        account.voids.append(f"{fault.id} can't be dated here: {why}")
+    output.finish(account.ending(_words(result, result.first_bad) if result.first_bad else ""))
 
 
-def _words(result: Bisection, first_bad: Build) -> str:
+def _words(result: Bisection, first_bad: Candidate) -> str:
     start = f"a regression from {result.last_good.version}" if result.last_good else "no older build passes"
     end = f"first good {result.first_good.version}" if result.first_good else "no newer build passes"
     skipped = ", ".join(build.version for build in result.unsure)

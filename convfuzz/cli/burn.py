@@ -4,18 +4,18 @@ from typing import Annotated
 
 import typer
 
+from convfuzz.account import PASSED, Account, Entry, Fate
 from convfuzz.campaign.starting import parse_duration
 from convfuzz.case.case import Case
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, LibraryOption, TargetOption
 from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.burn import Burn, burn_everywhere
-from convfuzz.commands.gate import Exit
 from convfuzz.commands.inputs import hold_tensors, one_case
 from convfuzz.errors import UserError
 from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
-from convfuzz.views.facts import counted
+from convfuzz.words import counted
 
 
 def command(
@@ -30,8 +30,8 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Repeat one case on each GPU, on its plan or the library's first choice, and report any change."""
-    out, spec = Output(as_json), resolve(target, library)
-    case = one_case(source, warn, "burn repeats")
+    out, spec, account = Output(as_json), resolve(target, library), Account()
+    case = one_case(source, warn, "burn repeats", account)
     hold_tensors(corpus, [case])
     seconds = None if duration is None else parse_duration(duration)
     if seconds == 0:
@@ -40,15 +40,14 @@ def command(
         out.say(f"Target: {sandbox.environment.label}", "dim")
     with working("Burning") as doing:
         burns = burn_everywhere(spec, case, sandbox.environment.on_gpu, count, seconds, doing)
+    unsure = Entry(Fate.UNCHECKED, "the check could not have failed. Use data=ints, or a deterministic plan")
     for burn in burns:
         _say_burn(out, case, burn)
-    if failing := [burn for burn in burns if burn.failures]:
-        out.finish(Exit.FAILED, f"the case fails on {len(failing)} of {counted(len(burns), 'device')}")
-    if burns[0].interrupted:
-        out.finish(Exit.INTERRUPTED, "interrupted before anything failed")
-    if any(burn.verdict is not Verdict.PASS for burn in burns):
-        out.finish(Exit.UNABLE, "the check could not have failed. Use data=ints, or a deterministic plan")
-    out.finish(Exit.CLEAN, f"nothing failed in {counted(sum(burn.repeats for burn in burns), 'repeat')}")
+        entry = Entry(Fate.FAILED) if burn.failures else PASSED if burn.verdict is Verdict.PASS else unsure
+        account.add("device", entry, f"GPU {burn.gpu}" if burn.gpu else burn.device)
+    if burns[0].interrupted and not account.count("device", Fate.FAILED):
+        account.interrupted = "interrupted before anything failed"
+    out.finish(account.ending(f"nothing failed in {counted(sum(burn.repeats for burn in burns), 'repeat')}"))
 
 
 def _say_burn(out: Output, case: Case, burn: Burn) -> None:

@@ -8,7 +8,8 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
 from convfuzz.commands.campaigns import CampaignRow, campaign_rows
 from convfuzz.views.campaigns import Phase
-from convfuzz.views.facts import counted, one_line, time_text
+from convfuzz.views.facts import time_text
+from convfuzz.words import counted, one_line
 
 _NUMBERS = ("time", "cases", "runs", "faults", "new")
 _STYLES = {Phase.RUNNING: "green", Phase.STOPPED: "yellow"}

@@ -1,7 +1,7 @@
 """`convfuzz check`: runs cases on every plan, and says whether a difference is a bug or rounding."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from convfuzz.account import Account
 from convfuzz.case.case import Case
 from convfuzz.cli.options import (
     DEFAULT_CORPUS,
@@ -20,16 +21,17 @@ from convfuzz.cli.options import (
     repeated,
 )
 from convfuzz.cli.output import Output, warn, working
-from convfuzz.commands.check import Tally, confirmed_runs, given_cases, input_hashes, judge_file, weigh
+from convfuzz.commands.check import declared_traits, given_cases, input_hashes, judge_file, weigh
 from convfuzz.errors import UserError
-from convfuzz.importers.messages import Skipped
 from convfuzz.records.kind import Kind
 from convfuzz.records.run import Run, Verdict, by_rank
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.targets.base import EVERY_ENGINE, OFFERED
+from convfuzz.targets.base import OFFERED
 from convfuzz.targets.registry import kind_of, resolve
-from convfuzz.views.facts import run_record, some
+from convfuzz.triage.checked import case_entry, checked_runs, every_plan, screen
+from convfuzz.views.facts import run_record
 from convfuzz.views.titles import explanation, kind_words
+from convfuzz.words import some
 
 _MOST_NAMED = 4
 
@@ -55,6 +57,9 @@ def command(
     result: Annotated[
         Path | None, typer.Option(help="Judge this .npy as the result, instead of running a target.")
     ] = None,
+    declare: Annotated[
+        list[str] | None, typer.Option(help="The plan behind --result uses fft, winograd or reduced-sums.")
+    ] = None,
     verbose: VerboseOption = False,
     corpus: CorpusOption = DEFAULT_CORPUS,
     as_json: JsonOption = False,
@@ -62,32 +67,39 @@ def command(
     """Run cases on every plan and explain the verdicts."""
     if plans.lower() not in ("all", "offered"):
         raise UserError(f"--plans takes all or offered, not {plans!r}.")
-    out, tally, skipped = Output(as_json), Tally(), Skipped()
-    cases = given_cases(source, tensor_files, bool(result), corpus, warn, skipped)
+    if declare and not result:
+        raise UserError("--declare says how a --result was computed. A target's plans declare their own.")
+    out, account, verdicts, failing = Output(as_json), Account(), Counter[Verdict](), list[Run]()
+    cases = given_cases(source, tensor_files, bool(result), corpus, warn, account)
     first = next(cases)  # A mistake in the input shows before a target starts.
+
+    def enter(target: str, case: Case, runs: list[Run]) -> None:
+        account.add("case", case_entry(target, case, runs), case)
+        verdicts.update(run.verdict for run in runs)
+        if not failing:
+            failing.extend(run for run in runs if run.verdict.fails)
+        _say_case(out, case, runs, target, verbose)
+
     with working("Checking") as doing:
         if result:
             weigh(first, False, warn)
-            _say_case(out, tally, first, [judge_file(first, result, warn)], "given", verbose)
+            enter("given", first, [judge_file(first, result, declared_traits(declare or ()))])
         else:
             with Sandbox(spec := resolve(target, library)) as sandbox:
                 out.say(f"Target: {sandbox.environment.label}", "dim")
-                scope = EVERY_ENGINE if plans.lower() == "all" else OFFERED
                 for case in chain([first], cases):
                     weigh(case, sandbox.environment.on_gpu, warn)
                     doing(str(case))
-                    _say_case(out, tally, case, confirmed_runs(sandbox, case, scope), spec.label, verbose)
-    out.say(
-        f"\nRuns: {', '.join(f'{count:,} {verdict}' for verdict, count in tally.verdicts.most_common())}."
-    )
-    if tally.first_failing and not result:
-        line = shlex.quote(str(tally.first_failing.pinned))
+                    scope = every_plan(case) if plans.lower() == "all" else OFFERED
+                    enter(spec.label, case, checked_runs(sandbox, screen(sandbox, case, scope)))
+    out.say(f"\nRuns: {', '.join(f'{count:,} {verdict}' for verdict, count in verdicts.most_common())}.")
+    if failing and not result:
+        line = shlex.quote(str(min(failing, key=by_rank).pinned))
         out.say(f"Next: convfuzz minimize {line}{repeated(target, library, corpus)}")
-    out.finish(*tally.decision.despite(skipped))
+    out.finish(account.ending())
 
 
-def _say_case(out: Output, tally: Tally, case: Case, runs: list[Run], target: str, verbose: bool) -> None:
-    tally.add(case, runs)
+def _say_case(out: Output, case: Case, runs: list[Run], target: str, verbose: bool) -> None:
     hashes = input_hashes(case) if verbose or out.as_json else {}
     out.say(f"\n{case}", "bold")
     for run in runs if out.as_json else ():

@@ -1,6 +1,8 @@
 """`convfuzz compare`: faults side by side across versions, from stored results or from builds at hand."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,15 +13,16 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, FailOnOption, Jso
 from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.compare import compare
 from convfuzz.commands.replay import Replayer
-from convfuzz.history.change import Effect, Upgrade, worst
-from convfuzz.history.table import Change, Row, Series, rows_by_fault
+from convfuzz.history.builds import Series
+from convfuzz.history.change import Change, Upgrade, gravest
+from convfuzz.history.table import Row, regressions_first
 from convfuzz.records.fault import Fault, MarkState
 from convfuzz.views.facts import harm_words, run_record
 from convfuzz.views.titles import title
 
 _STYLES = {
     Change.REGRESSION: "bold red",
-    Change.FAILING: "red",
+    Change.UNDECIDED: "red",
     Change.STILL_FAILING: "red",
     Change.FIXED: "green",
 }
@@ -43,50 +46,51 @@ def command(
     output = Output(as_json)
     with opened(location) as corpus, working("Comparing") as doing:
         replayer = Replayer(corpus, warn, doing) if libraries else None
-        faults, table, upgrades, decision = compare(corpus, ids, target, libraries or [], fail_on, replayer)
+        faults, table, upgrades, ending = compare(corpus, ids, target, libraries or [], fail_on, replayer)
     for upgrade in upgrades:
         output.say(upgrade.words, "bold")
     if as_json:
-        rows = rows_by_fault(table)
+        by_fault = defaultdict(list)
+        for row in chain(*table.values()):
+            by_fault[row.fault.id].append(row)
         for fault in faults:
-            output.record(_record(fault, [row for _, row in rows[fault.id]], upgrades))
+            output.record(_record(fault, by_fault[fault.id], upgrades))
     else:
-        for series in table:
-            _say_series(output, series)
+        for series, rows in table.items():
+            _say_series(output, series, regressions_first(rows))
         if not faults:
             output.say("There are no faults to compare.")
         elif not upgrades:
             output.suggest([(f"convfuzz compare --library PATH{corpus_option(corpus)}", "add a version")])
-    output.finish(*decision)
+    output.finish(ending)
 
 
-def _say_series(output: Output, series: Series) -> None:
+def _say_series(output: Output, series: Series, rows: Sequence[Row]) -> None:
     output.say(f"\n{series.target} on {series.device}", "bold")
-    rows = series.regressions_first
-    lines = [["fault", *(column.name for column in series.columns), "harm", "what"]]
+    lines = [["fault", *(build.name for build in series.builds), "harm", "what"]]
     for row in rows:
         state = "" if row.fault.state is MarkState.OPEN else f" (marked {row.fault.state})"
-        harm = harm_words(series.target, row.latest.harm)
+        harm = harm_words(series.target, row.harm(row.latest))
         lines.append([row.fault.id, *(cell.words for cell in row.cells), harm, title(row.fault) + state])
     output.table(lines, [_STYLES.get(row.latest.change, "dim") for row in rows])
     for row in rows:
-        if row.span and (row.span.last_good or row.span.first_good or row.span.regression):
+        if row.span and row.span.is_telling:
             output.say(f"{row.fault.id}: {row.span.words}.")
 
 
 def _record(fault: Fault, rows: Sequence[Row], upgrades: Sequence[Upgrade]) -> dict[str, Any]:
     span = next((row.span for row in rows if row.span), None)
     ends = {name: span and getattr(span, name) for name in ("last_good", "first_bad", "first_good")}
-    effects = [upgrade.effects[fault.id] for upgrade in upgrades if fault.id in upgrade.effects]
+    changes = [upgrade.changes[fault.id] for upgrade in upgrades if fault.id in upgrade.changes]
     environments = [
         {
-            "environment": cell.column.environment.label,
-            "device": cell.column.environment.device,
-            "version": cell.column.name,
-            "status": cell.change,
-            "harm": None if cell.harm is None else cell.harm.words,
-            "flaky": cell.flaky,
-            "detail": cell.detail,
+            "environment": cell.build.environment.label,
+            "device": cell.build.environment.device,
+            "version": cell.build.name,
+            "status": cell.status,
+            "harm": None if (harm := row.harm(cell)) is None else harm.words,
+            "flaky": bool(cell.result and cell.result.flaky),
+            "detail": cell.result.detail if cell.result else "",
         }
         for row in rows
         for cell in row.cells
@@ -94,9 +98,9 @@ def _record(fault: Fault, rows: Sequence[Row], upgrades: Sequence[Upgrade]) -> d
     return {
         "id": fault.id,
         **run_record(fault.smallest.run),
-        **{name: column and column.name for name, column in ends.items()},
+        **{name: build and build.name for name, build in ends.items()},
         "kind": fault.kind,
-        "effect": worst(effects) if effects else None,
-        "regression": Effect.REGRESSION in effects,
+        "effect": gravest(changes) if changes else None,
+        "regression": Change.REGRESSION in changes,
         "environments": environments,
     }

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
+from convfuzz.account import Exit
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, repeated
 from convfuzz.cli.output import Output, warn
-from convfuzz.commands.gate import Exit
 from convfuzz.corpus import compaction
 from convfuzz.corpus.store import Corpus
-from convfuzz.views.facts import counted
+from convfuzz.words import counted
 
 _MOST_WARNINGS = 10
 

@@ -1,14 +1,11 @@
 """`convfuzz doctor`: what is installed, whether it works, and how to get what is missing."""
 
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, LibraryOption, TargetOption
-from convfuzz.cli.output import Output, plain
-from convfuzz.commands.doctor import State, decide, examine
+from convfuzz.cli.output import Output
+from convfuzz.commands.doctor import State, ending, examine
 from convfuzz.targets.registry import resolve
 
-_NAME_WIDTH = 11
-
-
-_STYLES = {State.OK: "green", State.ABSENT: "yellow", State.FAILED: "bold red", State.BROKEN: "bold red"}
+_STYLES = {State.OK: "", State.ABSENT: "yellow", State.FAILED: "bold red", State.BROKEN: "bold red"}
 
 
 def command(
@@ -19,14 +16,12 @@ def command(
 ) -> None:
     """Show what is installed, and try each target on a few cases."""
     output, chosen = Output(as_json), resolve(target, library)
-    items = []
-    for item in examine(chosen, corpus, alone=bool(target)):
-        items.append(item)
-        if as_json:
-            output.record({"item": item.name, "state": item.state, "detail": item.detail, **item.facts})
-            continue
-        state = plain(f"{item.state:7} ", _STYLES[item.state])
-        output.console.print(state + plain(f"{item.name:{_NAME_WIDTH}} {item.detail}"), soft_wrap=True)
-        for note in item.notes:
-            output.say(f"{'':{len(state) + _NAME_WIDTH}} {note}", "dim")
-    output.finish(*decide(items))
+    items = list(examine(chosen, corpus, alone=bool(target)))
+    rows, styles = [("state", "item", "detail")], []
+    for item in items:
+        output.record({"item": item.name, "state": item.state, "detail": item.detail, **item.facts})
+        rows += [(item.state, item.name, item.detail), *(("", "", note) for note in item.notes)]
+        styles += [_STYLES[item.state], *["dim"] * len(item.notes)]
+    if not as_json:
+        output.table(rows, styles)
+    output.finish(ending(items))

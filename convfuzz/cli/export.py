@@ -13,7 +13,6 @@ from convfuzz.corpus import catalog
 from convfuzz.export.folder import FRAMEWORK_SECONDS, export
 from convfuzz.export.report import REPORT
 from convfuzz.export.running import Execution, ProgramStatus
-from convfuzz.history.table import spans
 
 _WORDS = {ProgramStatus.FAILED: "fails", ProgramStatus.PASSED: "passes", ProgramStatus.NOT_RUN: "not run"}
 
@@ -41,7 +40,7 @@ def command(
     output = Output(as_json)
     with opened(location) as corpus:
         fault = catalog.find(corpus, id)
-        known = spans(fault, corpus.sightings(), corpus.replays())
+        known = [row.span for row in catalog.history(corpus).rows(fault) if row.span]
     spec = spec_for(fault.target, target, library)
     hold_fault_tensors(location, [fault])
     hold_tensors(location, [each.picked.case for each in fault.findings if each.picked])

@@ -12,8 +12,9 @@ from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.kind import Kind
-from convfuzz.views.facts import counted, harm_words, one_line, some, target_option
+from convfuzz.views.facts import harm_words, target_option
 from convfuzz.views.overview import Overview
+from convfuzz.words import counted, one_line, some
 
 _MOST_PENDING = 5
 _HEADINGS = ("id", "target", "verdict", "harm", "hits", "mark", "labels", "smallest case")

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from convfuzz.account import Exit
 from convfuzz.cli.output import warn, working
-from convfuzz.cli.signals import Interrupter, catching_signals
-from convfuzz.commands.gate import Exit
+from convfuzz.cli.signals import Interrupter
 from convfuzz.errors import UserError
 
 # Each command is the function or Typer app `command` in the module of this name, in the order of --help.
@@ -83,12 +83,6 @@ def _root(
     ] = False,
 ) -> None:
     """Finds wrong answers, memory errors and crashes in convolution libraries."""
-
-
-def main() -> None:
-    """Runs the command inside another program, which gets its signal handlers back."""
-    with catching_signals() as interrupter:
-        run_command(interrupter)
 
 
 def run_command(interrupter: Interrupter) -> None:

@@ -3,12 +3,10 @@
 from typing import Annotated
 
 import typer
-from rich.table import Table
-from rich.text import Text
 
 from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, LibraryOption, TargetOption
-from convfuzz.cli.output import Output, plain, warn
+from convfuzz.cli.output import Output, warn
 from convfuzz.commands.inputs import spec_for
 from convfuzz.commands.mapping import map_fault
 from convfuzz.corpus import catalog
@@ -17,11 +15,7 @@ from convfuzz.records.region import SampleStatus
 from convfuzz.regions.conditions import conditions, describe, value_text
 from convfuzz.runner.sandbox import Sandbox
 
-_MARKS = {
-    SampleStatus.FAILS: ("✗", "red"),
-    SampleStatus.PASSES: ("✓", "green"),
-    SampleStatus.UNKNOWN: ("?", "dim"),
-}
+_MARKS = {SampleStatus.FAILS: "✗", SampleStatus.PASSES: "✓", SampleStatus.UNKNOWN: "?"}
 
 
 def command(
@@ -58,17 +52,12 @@ def _show(out: Output, fault_id: str, finding: Finding) -> None:
         }
     )
     out.say(f"\n{finding.run.pinned}", "bold")
-    out.show(plain(describe(finding)))
-    picture = Table(
-        "\nparameter", "\n✗ fails  ✓ passes  ? unsupported or inconclusive", box=None, pad_edge=False
-    )
-    for sweep in region.sweeps:
-        marks = [
-            plain(f"{_MARKS[status][0]}{value_text(value)}", _MARKS[status][1])
-            for value, status in sweep.samples
-        ]
-        picture.add_row(plain(sweep.parameter), Text(" ").join(marks))
-    out.show(picture)
+    out.say(f"{describe(finding)}\n")
+    rows = [
+        (sweep.parameter, " ".join(_MARKS[status] + value_text(value) for value, status in sweep.samples))
+        for sweep in region.sweeps
+    ]
+    out.table([("parameter", "✗ fails  ✓ passes  ? unsupported or inconclusive"), *rows])
     if region.passing:
         out.say("\nThe nearest cases that pass:")
         for case in region.passing:

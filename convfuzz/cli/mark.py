@@ -11,6 +11,7 @@ from convfuzz.commands.faults import fault_or_pending
 from convfuzz.commands.mark import give_up, mark
 from convfuzz.records.fault import MarkState
 from convfuzz.records.finding import Failure
+from convfuzz.words import counted
 
 _Choice = Literal["open", "known", "ignored"]
 
@@ -32,7 +33,11 @@ def command(
             output.say(f"{fault.id} is no longer pending: {fault.run.pinned}")
             return
         made = mark(corpus, fault, MarkState(state), note, link)
-    output.record({"id": fault.id, "state": state, "note": made.note, "link": made.link})
+    signatures = list(dict.fromkeys(str(each.signature) for each in fault.findings))
+    output.record(
+        {"id": fault.id, "state": state, "note": made.note, "link": made.link, "signatures": signatures}
+    )
     output.say(f"{fault.id} is now {state}: {fault.smallest.run.pinned}")
+    output.say(f"The mark covers {counted(len(signatures), 'signature')}:\n  " + "\n  ".join(signatures))
     if fault.withdrawn:
         output.say(f"It is withdrawn, and fails no gate whatever its mark: {fault.withdrawn}")

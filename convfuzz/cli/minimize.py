@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from convfuzz.account import Account
 from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import (
     DEFAULT_CORPUS,
@@ -16,16 +17,13 @@ from convfuzz.cli.options import (
     repeated,
 )
 from convfuzz.cli.output import Output, warn, working
-from convfuzz.commands.gate import Decision, Exit
-from convfuzz.commands.inputs import hold_tensors, read_arguments, spec_for
+from convfuzz.commands.inputs import hold_tensors, labelled_in, read_arguments, spec_for
 from convfuzz.commands.minimize import failures_of, minimize, stored_failure
 from convfuzz.errors import UserError
-from convfuzz.importers.messages import Skipped
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.regions.conditions import condition_sentence, needs
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
-from convfuzz.views.facts import counted
 
 _ID = re.compile(r"[0-9a-fA-F]{1,16}")
 
@@ -44,27 +42,28 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Find the smallest case that fails the same way, and store it."""
-    out, stored, skipped = Output(as_json), _named_failure(source, corpus), Skipped()
-    cases = [stored.run.pinned] if stored else list(read_arguments(source, warn, skipped))
+    out, stored, account = Output(as_json), _named_failure(source, corpus), Account()
+    cases = [stored.run.pinned] if stored else list(read_arguments(source, warn, account))
     hold_tensors(corpus, cases)
-    spec = spec_for(stored.environment.target, target, library) if stored else resolve(target, library)
+    spec = (
+        spec_for(stored.environment.target, target, library)
+        if stored
+        else labelled_in(corpus, resolve(target, library))
+    )
     with Sandbox(spec) as sandbox, working("Minimizing") as doing:
         out.say(f"Target: {sandbox.environment.label}", "dim")
-        if stored and stored.environment.id != sandbox.environment.id:
-            failures_of(sandbox, cases, warn)  # Its plan may not exist here, which isn't a pass.
-        failures = [stored] if stored else failures_of(sandbox, cases, warn)
-        faults = {}
-        if failures:
+        # A stored failure's plan may not exist in another environment, which is no pass.
+        is_own = stored and stored.environment.id == sandbox.environment.id
+        failures, faults = [] if is_own else failures_of(sandbox, cases, account, warn), {}
+        if failures := [stored] if stored else failures:
             with opened(corpus, make=True) as store:
-                faults = minimize(sandbox, store, failures, seconds, out.say, doing)
+                faults = minimize(sandbox, store, failures, seconds, account, out.say, doing)
     for fault_id, finding in faults.items():
         _describe(out, fault_id, finding)
-    if not faults:
-        reason = "no failure proved to be a fault" if failures else "nothing fails"
-        out.say(f"{reason.capitalize()}, so there is nothing to minimize.")
-        out.finish(*Decision(Exit.CLEAN, reason).despite(skipped))
-    out.say(f"\nNext: convfuzz export {next(iter(faults))} -o report{repeated(target, library, corpus)}")
-    out.finish(*Decision(Exit.FAILED, f"found {counted(len(faults), 'fault')}").despite(skipped))
+    if faults:
+        out.say(f"\nNext: convfuzz export {next(iter(faults))} -o report{repeated(target, library, corpus)}")
+    reason = "no failure proved to be a fault" if failures else "nothing fails"
+    out.finish(account.ending(f"{reason}, so there is nothing to minimize"))
 
 
 def _named_failure(source: list[str], location: str) -> Failure | None:

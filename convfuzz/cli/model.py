@@ -11,7 +11,7 @@ import typer
 from convfuzz.campaign.starting import parse_duration
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, LibraryOption, repeated
 from convfuzz.cli.output import Output, working
-from convfuzz.commands.model import Answer, OnnxFile, Options, check_file
+from convfuzz.commands.model import ModelReport, OnnxFile, Options, check_file
 from convfuzz.errors import UserError
 from convfuzz.modelcheck.checker import Status
 from convfuzz.modelcheck.pytorch.script import Script
@@ -77,44 +77,40 @@ def command(
     options = Options(corpus, parse_sizes("--batch", batch), parse_sizes("--size", size), save)
     out = Output(as_json)
     with working(f"Checking {file}") as doing:
-        answer = check_file(source, options, doing)
-    _report(out, answer)
+        report = check_file(source, options, doing)
+    _report(out, report)
     commands = []
-    if stored := next(filter(None, (row.fault for row in answer.rows)), None):
+    if stored := next(filter(None, (row.fault for row in report.rows)), None):
         export = f"convfuzz export {stored} -o report{repeated(target, library, corpus)}"
         commands.append((export, "a report to send"))
     if save:
         commands.append((f"convfuzz run --from {shlex.quote(str(save))}", "these cases on every plan"))
     out.suggest(commands)
-    out.finish(*answer.ending())
+    out.finish(report.ending())
 
 
-def _report(out: Output, answer: Answer) -> None:
-    for label in answer.targets:
+def _report(out: Output, report: ModelReport) -> None:
+    for label in report.targets:
         out.say(f"Target: {label}", "dim")
-    for row in answer.rows:
+    for row in report.rows:
         fields = {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
         out.record({"pass" if name == "direction" else name: value for name, value in fields.items()})
     if not out.as_json:
-        _table(out, answer.rows)
+        cells = [(row.status, row.layer, row.direction, row.plan, str(row.case or "")) for row in report.rows]
+        out.table(
+            [("status", "layer", "pass", "plan", "case"), *cells],
+            [_STYLES[row.status] for row in report.rows],
+        )
     shown: dict[str, str] = {}
-    for row in answer.rows:
+    for row in report.rows:
         if row.status is not Status.FINE:
             _explain(out, row, shown)
-    _steps(out, answer.rows)
-    recording = answer.recording
+    _steps(out, report.rows)
+    recording = report.recording
     # Without a failing row, the trouble is the last line.
-    is_failing = any(row.fails for row in answer.rows)
+    is_failing = any(row.fails for row in report.rows)
     for note in filter(None, [*recording.notes, recording.trouble if is_failing else ""]):
         out.say(f"\n{note}")
-
-
-def _table(out: Output, rows: list[Row]) -> None:
-    cells = [("status", "layer", "pass", "plan", "case")]
-    cells += [(row.status, row.layer, row.direction, row.plan, str(row.case or "")) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line, style in zip(cells, ["bold", *(_STYLES[row.status] for row in rows)], strict=True):
-        out.say("  ".join(map(str.ljust, line, widths)).rstrip(), style)
 
 
 def _explain(out: Output, row: Row, shown: dict[str, str]) -> None:

@@ -7,15 +7,18 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NoReturn, TextIO
 
 import typer
-from rich.console import Console, RenderableType
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
-from convfuzz.commands.gate import Exit
+from convfuzz.account import Ending, Exit
 from convfuzz.errors import UserError
-from convfuzz.views.facts import printable
+from convfuzz.words import printable
 
 # A silence may last this long, or a tenth of the time so far, so that an hour's log stays readable.
 _SILENCE_SECONDS = (4.0, 60.0)
@@ -38,23 +41,22 @@ class Output:
         self.console.print(plain(text, style), soft_wrap=True)
         _ACTIVITY.note_output()
 
-    def show(self, renderable: RenderableType) -> None:
-        self.console.print(renderable)
-        _ACTIVITY.note_output()
-
     def table(
-        self, rows: Sequence[Sequence[str]], styles: Sequence[str], right: Collection[str] = ()
+        self, rows: Sequence[Sequence[str]], styles: Sequence[str] = (), right: Collection[str] = ()
     ) -> None:
-        """Prints headings and then a row for each style. Rich's own table would fold a case's line."""
+        """Prints headings and then the rows, each in its style. Rich's own table would fold a case's line.
+
+        `right` are the headings of the columns that are aligned to the right.
+        """
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = []
-        for row, style in zip(rows, ["bold", *styles], strict=True):
-            cells = [
-                cell.rjust(width) if heading in right else cell.ljust(width)
-                for heading, cell, width in zip(rows[0], row, widths, strict=True)
-            ]
-            lines.append(plain("  ".join(cells).rstrip(), style))
-        self.console.print(Text("\n").join(lines), soft_wrap=True)
+        aligners = [str.rjust if heading in right else str.ljust for heading in rows[0]]
+        for row, style in zip_longest(rows, ["bold", *styles], fillvalue=""):
+            line = "  ".join(
+                align(cell, width) for align, cell, width in zip(aligners, row, widths, strict=True)
+            )
+            segments = [Segment(printable(line.rstrip()), Style.parse(style)), Segment.line()]
+            self.console.print(Segments(segments), soft_wrap=True)
+        _ACTIVITY.note_output()
 
     def suggest(self, commands: Sequence[tuple[str, str]]) -> None:
         """Prints commands to type next, each with what it does."""
@@ -72,8 +74,9 @@ class Output:
             except BrokenPipeError:
                 _give_up_on(sys.stdout)
 
-    def finish(self, status: Exit, reason: str) -> NoReturn:
+    def finish(self, ending: Ending) -> NoReturn:
         """Exits, with a last line that says why the status is what it is."""
+        status, reason = ending
         words = f"Exit {status:d}: {reason.rstrip('.')}."
         if status in (Exit.CLEAN, Exit.FAILED):
             self.say(words, "bold red" if status is Exit.FAILED else "bold green")

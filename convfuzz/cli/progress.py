@@ -1,8 +1,10 @@
 """Shows a campaign while it runs: a live panel on a terminal, a line now and then elsewhere."""
 
+import contextlib
 import time
 from collections import deque
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import psutil
 from rich.console import Group, RenderableType
@@ -11,10 +13,14 @@ from rich.progress_bar import ProgressBar
 
 from convfuzz.campaign.driver import Campaign
 from convfuzz.campaign.messages import InvestigateTask
-from convfuzz.cli.output import Output, plain, warn
+from convfuzz.campaign.state import CampaignState
+from convfuzz.cli.output import Output, plain, warn, working
+from convfuzz.cli.signals import Interrupter
+from convfuzz.errors import UserError
 from convfuzz.records.fault import Fault
-from convfuzz.views.campaigns import Novelty
-from convfuzz.views.facts import counted, fault_record
+from convfuzz.targets.spec import TargetSpec
+from convfuzz.views.facts import fault_record
+from convfuzz.words import counted
 
 _LIVE_SECONDS = 0.25
 # Lines come a twentieth of the time so far apart, within these limits, so that a week's log stays readable.
@@ -28,8 +34,23 @@ MIB = 2**20
 
 
 class Progress:
-    def __init__(self, output: Output) -> None:
-        self._output = output
+    """`doing` hears of the work after the campaign. `resume` is the command that goes on with it."""
+
+    def __init__(
+        self,
+        output: Output,
+        state: CampaignState,
+        interrupter: Interrupter,
+        doing: Callable[[str], None],
+        resume: str,
+    ) -> None:
+        self._output, self._state, self._interrupter, self._doing, self._resume = (
+            output,
+            state,
+            interrupter,
+            doing,
+            resume,
+        )
         self._live = Live(console=output.console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._on_terminal = output.console.is_terminal and not output.console.is_dumb_terminal
         self._looked = self._said = time.monotonic()
@@ -40,13 +61,30 @@ class Progress:
         self.driver_memory = 0
         """The most resident bytes that this process was seen to have."""
 
-    def __enter__(self) -> Self:
-        if self._on_terminal:
-            self._live.start()
-        return self
+    def introduce(self, spec: TargetSpec) -> None:
+        state, terms = self._state, self._state.options
+        limits = [counted(terms.cases, "case")] if terms.cases else []
+        limits += [] if state.time_left is None else [f"{state.time_left:.4g} s"]
+        origin = "given cases" if terms.source else f"config {terms.config_name}"
+        going_on = f", going on after {state.cases:,} cases" if state.coverage else ""
+        self._output.say(
+            f"Target {spec.option}: {origin}, seed {terms.seed}, {' or '.join(limits)}{going_on}.", "bold"
+        )
 
-    def __exit__(self, *_: object) -> None:
-        self._live.stop()
+    @contextlib.contextmanager
+    def watching(self, campaign: Campaign) -> Iterator[None]:
+        panel = self._live if self._on_terminal else contextlib.nullcontext()
+        try:
+            with working(None), panel, self._interrupter.diverted(campaign.interrupt):
+                yield
+        except UserError as error:
+            if not self._state.cases:
+                raise
+            raise UserError(f"{error}\nTo go on from the last checkpoint: {self._resume}") from None
+        self.doing("stopping the workers")
+
+    def doing(self, step: str) -> None:
+        self._doing(step)
 
     def notice(self, words: str) -> None:
         if words not in self._notices and len(self._notices) < _MOST_NOTICES:
@@ -59,7 +97,7 @@ class Progress:
     def fault(self, fault: Fault, second: float) -> None:
         run = fault.smallest.run
         record = {key: value for key, value in fault_record(fault).items() if key not in ("hits", "state")}
-        label = Novelty(self._campaign.tracker.finders, {self._campaign.state.id}).label(fault)
+        label = "new" * self._campaign.tracker.is_new(fault)
         self._output.record({"event": "fault", **record, "met_after": round(second, 2), "new": bool(label)})
         what = "Suspect hardware" if fault.suspect_hardware else "Fault"
         when = f"met at {second:.1f} s ({label or 'seen before'})"

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from convfuzz.account import Entry, Exit, Fate
 from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import (
     DEFAULT_CORPUS,
@@ -18,19 +19,22 @@ from convfuzz.cli.options import (
     TargetOption,
 )
 from convfuzz.cli.output import Output, warn, working
-from convfuzz.commands.faults import named_faults
-from convfuzz.commands.gate import Exit, Gate
-from convfuzz.commands.inputs import build_and_baseline
-from convfuzz.commands.replay import ReplayedFault, Replayer, ReplayJudge, upgrades_of
-from convfuzz.history.change import Effect, recurs
+from convfuzz.commands.faults import account_of, named_faults
+from convfuzz.commands.gate import Gate, enter_faults, require_baseline
+from convfuzz.commands.inputs import known_as, with_baseline
+from convfuzz.commands.replay import ReplayedFault, Replayer, upgrades_of
+from convfuzz.corpus import catalog
+from convfuzz.corpus.store import SHIPPED
+from convfuzz.history.change import Change
 from convfuzz.records.fault import MarkState
-from convfuzz.records.replay import ReplayStatus
 from convfuzz.targets.registry import resolve
-from convfuzz.views.facts import counted, harm_words, one_line, run_record
+from convfuzz.targets.spec import TargetSpec
+from convfuzz.views.facts import harm_words, run_record
 from convfuzz.views.junit import JunitTest, junit
-from convfuzz.views.titles import effect_words
+from convfuzz.views.titles import change_words
+from convfuzz.words import counted, one_line
 
-_STYLES = {ReplayStatus.REPRODUCED: "red", ReplayStatus.FLAKY: "yellow", ReplayStatus.FIXED: "green"}
+_STYLES = {"reproduced": "red", "flaky": "yellow", "fixed": "green", "not-applicable": "dim"}
 
 
 def command(
@@ -49,31 +53,38 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Run stored faults again, each on its own target. Exit 1 if one recurs that isn't marked as known."""
-    output, gate = Output(as_json), Gate(fail_on, baseline is not None)
+    require_baseline(fail_on, baseline)
+    output = Output(as_json)
     if junit_file is not None:
         junit_file.write_bytes(b"")  # Fails now if it can't be written, and leaves no stale results.
     with opened(location) as corpus, working("Replaying") as doing:
-        faults = named_faults(corpus, ids)
-        judge, replayer = ReplayJudge(gate, corpus, faults), Replayer(corpus, warn, doing, address)
+        faults, before = named_faults(corpus, ids), catalog.history(corpus)
+        gate, account = Gate(before, fail_on, bool(ids), location == SHIPPED), account_of(corpus, faults)
+        labels, replayer = {fault.target for fault in faults}, Replayer(corpus, warn, doing, address)
+        chosen = resolve(target, library) if target or library else None
         if baseline is None:
-            chosen = resolve(target, library) if target or library else None
-            replayed = _say_each(output, replayer.each_on_its_target(faults, chosen))
+            replayed = _say_each(
+                output, replayer.each_on_its_target(faults, chosen and known_as(labels, chosen))
+            )
         else:
-            replayed = replayer.beside_baseline(faults, *build_and_baseline(target, library, baseline))
+            spec = chosen or TargetSpec(resolve(None, baseline).kind)
+            replayed = replayer.beside_baseline(faults, *with_baseline(labels, spec, baseline))
             for upgrade in upgrades_of(replayed):
                 output.say(upgrade.words, "bold")
             _say_each(output, replayed)
-        decision = judge.decide(replayed, named=bool(ids))
+    entries = [(each, each.entry(gate)) for each in replayed]
+    enter_faults(account, ((each.fault.id, entry) for each, entry in entries if not each.fault.withdrawn))
+    ending = account.ending(gate.all_clear(account))
     if junit_file is not None:
-        tests = [_test(each, judge.fails(each)) for each in replayed]
-        if decision.status is Exit.UNABLE:
-            tests.append(JunitTest("", "convfuzz", "everything was checked", "error", decision.reason))
+        tests = [_test(*pair) for pair in entries]
+        if ending.status is Exit.UNABLE:
+            tests.append(JunitTest("", "convfuzz", "everything was checked", "error", ending.reason))
         junit_file.write_bytes(junit(tests))
     counts = Counter(each.status for each in replayed if not each.fault.withdrawn)
-    tally = ", ".join(f"{counts[status]} {status}" for status in ReplayStatus if counts[status])
-    total = counted(sum(not fault.withdrawn for fault in faults), "fault")  # As `list` counts them.
+    tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])
+    total = counted(account.asked["fault"], "fault")
     output.say(f"{total} in {corpus.location}{': ' if tally else ''}{tally}.", "bold")
-    output.finish(*decision)
+    output.finish(ending)
 
 
 def _say_each(output: Output, replayed: Iterable[ReplayedFault]) -> list[ReplayedFault]:
@@ -87,13 +98,13 @@ def _say_each(output: Output, replayed: Iterable[ReplayedFault]) -> list[Replaye
 
 
 def _say(output: Output, replayed: ReplayedFault) -> None:
-    fault, run, effect = replayed.fault, replayed.finding.run, replayed.effect
+    fault, run, change = replayed.fault, replayed.finding.run, replayed.change
     harm = None if replayed.harm is None else replayed.harm.words
     notes = "; ".join(
-        filter(None, [effect_words(effect), harm_words(fault.target, replayed.harm), _mark_words(replayed)])
+        filter(None, [change_words(change), harm_words(fault.target, replayed.harm), _mark_words(replayed)])
     )
     words = f"{fault.id}  {replayed.status}{f' ({notes})' if notes else ''}  {run.pinned}"
-    output.say(words, _STYLES.get(replayed.status, "dim"))
+    output.say(words, _STYLES[replayed.status])
     output.say(f"    {one_line(replayed.detail)}", "dim")
     output.record(
         {
@@ -105,8 +116,8 @@ def _say(output: Output, replayed: ReplayedFault) -> None:
             "state": fault.state,
             "kind": fault.kind,
             "harm": harm,
-            "findings": {result.finding: result.status for result in replayed.results},
-            **({"effect": effect, "regression": effect is Effect.REGRESSION} if effect else {}),
+            "findings": {id: result.status for id, result in replayed.results.items()},
+            **({"effect": change, "regression": change is Change.REGRESSION} if change else {}),
         }
     )
 
@@ -115,16 +126,20 @@ def _mark_words(replayed: ReplayedFault) -> str:
     fault = replayed.fault
     if fault.mark is None or fault.mark.state is MarkState.OPEN:
         return ""
-    failing = [result for result in replayed.results if recurs(result)]
-    uncovered = any(each.unlike or fault.state_of(each.finding) is MarkState.OPEN for each in failing)
+    uncovered = any(
+        each.outcome.fails and not replayed.is_covered(each) for each in replayed.results.values()
+    )
     return f"marked {fault.mark.state}{', but the mark does not cover this' * uncovered}"
 
 
-def _test(replayed: ReplayedFault, fails: bool) -> JunitTest:
+def _test(replayed: ReplayedFault, entry: Entry) -> JunitTest:
     """A fault that the gate lets pass, or that doesn't apply, is a skipped test."""
     fault, suite = replayed.fault, replayed.environment.label if replayed.environment else ""
-    notes = [effect_words(replayed.effect), _mark_words(replayed), f"{replayed.status}: {replayed.detail}"]
-    tag = "failure" if fails else "" if replayed.status is ReplayStatus.FIXED else "skipped"
+    notes = [change_words(replayed.change), _mark_words(replayed), f"{replayed.status}: {replayed.detail}"]
+    fails = entry.fate is Fate.FAILED
+    tag = (
+        "failure" if fails else "" if entry.fate is Fate.PASSED and replayed.status == "fixed" else "skipped"
+    )
     test = JunitTest(
         suite,
         f"convfuzz.{suite or fault.target}",

@@ -11,9 +11,9 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
 from convfuzz.corpus import catalog
 from convfuzz.errors import UserError
-from convfuzz.views.facts import counted
 from convfuzz.views.overview import Overview
 from convfuzz.views.page import render
+from convfuzz.words import counted
 
 
 def command(

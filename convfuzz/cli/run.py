@@ -1,16 +1,11 @@
 """`convfuzz run`: a campaign."""
 
-import contextlib
-from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from convfuzz.campaign import starting
-from convfuzz.campaign.driver import Campaign
-from convfuzz.campaign.planning import mixed_giant_share
-from convfuzz.campaign.state import CampaignState
 from convfuzz.cli.corpus import corpus_option, opened
 from convfuzz.cli.options import (
     DEFAULT_CORPUS,
@@ -26,16 +21,10 @@ from convfuzz.cli.output import Output, warn, working
 from convfuzz.cli.progress import Progress
 from convfuzz.cli.signals import Interrupter
 from convfuzz.cli.summary import Summary
-from convfuzz.commands.campaign_result import CampaignResult
-from convfuzz.commands.gate import Decision, Exit, FailOn, Gate
-from convfuzz.commands.replay import Replayer
-from convfuzz.commands.run import Request, prepare
+from convfuzz.commands.gate import FailOn
+from convfuzz.commands.run import Request, prepare, run_campaign
 from convfuzz.errors import UserError
-from convfuzz.farm.opening import open_farm
 from convfuzz.generate.config import load_config
-from convfuzz.records.stamps import now
-from convfuzz.targets.spec import TargetSpec
-from convfuzz.views.facts import counted
 
 AddressOption = Annotated[
     str | None, typer.Option(help="A Ray cluster: HOST:PORT, or auto.", show_default="a Ray on this machine")
@@ -81,9 +70,6 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Search for faults: generate cases, run them, and minimize and store what fails."""
-    gate, began = Gate(fail_on, baseline is not None), now()
-    if cases and min_cases and min_cases > cases:
-        raise UserError(f"--min-cases {min_cases} can't be met with --cases {cases}.")
     seconds = None if time is None else starting.parse_duration(time)
     offered = None if plans is None else plans is PlanChoice.OFFERED
     if config and not resume and (settings := load_config(config)).kind == "shapes":
@@ -96,58 +82,31 @@ def command(
             )
         if time or cases:
             warn("A shapes config asks all of its questions, whatever --time and --cases say.")
-        Output(as_json).finish(*run_shapes(settings, target, library, as_json))
-    asked = Request(config, seconds, cases, seed, source, resume, offered, target, library, baseline)
-    output, (state, setup, lines, tensors, skipped) = Output(as_json), prepare(asked, location, warn)
-    prefer_gpu = bool(address) and not (target or library or baseline or resume)
-    with opened(location, write=True) as corpus, contextlib.ExitStack() as stack:
-        if not prefer_gpu:
-            _introduce(output, setup.spec, state, resume)
-        with working("Starting the workers"):
-            farm, spec = stack.enter_context(open_farm(setup, address, workers, prefer_gpu=prefer_gpu))
-        if prefer_gpu:
-            state.options.target = spec.label
-            _introduce(output, spec, state, resume)
-        named = spelled(target=spec.option if target else None, library=library)
-        typed = source if state.options.source == "-" else None  # A file is found again by itself.
-        others = spelled(baseline=baseline, address=address, **{"fail-on": fail_on, "from": typed})
-        with working(None), Progress(output) as progress:
-            assert setup.config is not None
-            giants = mixed_giant_share(setup.config, spec)
-            campaign = Campaign(state, corpus, farm, progress, lines, tensors, giants)
-            with (
-                context.ensure_object(Interrupter).diverted(campaign.interrupt),
-                _resumable(state, f"{named}{others}{corpus_option(corpus)}"),
-            ):
-                campaign.run()
-        stack.close()
-        result = CampaignResult(campaign, corpus, began)
-        if baseline and not (address or campaign.interrupted):
-            with working("Trying the baseline's stored faults") as doing:
-                result.look_for_fixes(Replayer(corpus, warn, doing), setup)
-    decision = result.decide(gate, min_cases).despite(skipped)
-    if campaign.interrupted:
-        decision = Decision(Exit.INTERRUPTED, "interrupted. What was found so far is stored")
-    Summary(result, decision, named, others, corpus_option(corpus)).say(output, progress.driver_memory)
-    output.finish(*decision)
-
-
-def _introduce(output: Output, spec: TargetSpec, state: CampaignState, resumed: bool) -> None:
-    terms = state.options
-    limits = [counted(terms.cases, "case")] if terms.cases else []
-    limits += [] if state.time_left is None else [f"{state.time_left:.4g} s"]
-    origin = "given cases" if terms.source else f"config {terms.config_name}"
-    going_on = f", going on after {state.cases:,} cases" if resumed else ""
-    output.say(f"Target {spec.option}: {origin}, seed {terms.seed}, {' or '.join(limits)}{going_on}.", "bold")
-
-
-@contextlib.contextmanager
-def _resumable(state: CampaignState, options: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        if not state.cases:
-            raise
-        raise UserError(
-            f"{error}\nTo go on from the last checkpoint: convfuzz run --resume{options}"
-        ) from None
+        Output(as_json).finish(run_shapes(settings, target, library, as_json))
+    asked = Request(
+        config,
+        seconds,
+        cases,
+        seed,
+        source,
+        resume,
+        offered,
+        target,
+        library,
+        baseline,
+        fail_on,
+        min_cases,
+        address,
+        workers,
+    )
+    output, prepared = Output(as_json), prepare(asked, location, warn)
+    named = spelled(target=prepared.setup.spec.option if target else None, library=library)
+    typed = source if prepared.state.options.source == "-" else None  # A file is found again by itself.
+    others = spelled(baseline=baseline, address=address, **{"fail-on": fail_on, "from": typed})
+    with opened(location, write=True) as corpus, working("The campaign") as doing:
+        doing("starting the workers")
+        again = f"convfuzz run --resume{named}{others}{corpus_option(corpus)}"
+        progress = Progress(output, prepared.state, context.ensure_object(Interrupter), doing, again)
+        result, ending = run_campaign(asked, prepared, corpus, progress)
+    Summary(result, ending, named, others, corpus_option(corpus)).say(output, progress.driver_memory)
+    output.finish(ending)

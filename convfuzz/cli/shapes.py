@@ -8,22 +8,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rich.table import Table
-
-from convfuzz.cli.output import Output, plain, working
-from convfuzz.commands.gate import Decision, Exit
+from convfuzz.account import PASSED, Account, Ending, Entry, Fate
+from convfuzz.cli.output import Output, working
 from convfuzz.generate.config import Config
 from convfuzz.shapecheck.questions import DEPARTURES, Answered, Asked, departures_of, questions_of
 from convfuzz.shapecheck.survey import ShapeFinding, survey_targets
 from convfuzz.targets.shapes import REFUSED, Answer, Fit, Question
 from convfuzz.targets.spec import TargetSpec
-from convfuzz.views.facts import counted
 
 _MOST_ROWS = 24
 _MARK = "!"
 
 
-def run_shapes(config: Config, target: str | None, library: str | Path | None, as_json: bool) -> Decision:
+def run_shapes(config: Config, target: str | None, library: str | Path | None, as_json: bool) -> Ending:
     assert config.shapes is not None
     output, started = Output(as_json), time.monotonic()
     asked = questions_of(config.shapes)
@@ -37,7 +34,7 @@ def run_shapes(config: Config, target: str | None, library: str | Path | None, a
         for each in asked:
             output.record(_record(each, answered))
     else:
-        output.show(_totals(asked, answered))
+        _show_totals(output, asked, answered)
         _show_axes(output, questions, answered)
     for spec, finding in findings:
         _say_finding(output, spec, finding, borders[finding.question])
@@ -46,13 +43,15 @@ def run_shapes(config: Config, target: str | None, library: str | Path | None, a
     output.record(
         {"questions": len(asked), "interfaces": list(answered), "faults": len(findings), "seconds": seconds}
     )
-    if findings:
-        return Decision(
-            Exit.FAILED, f"{counted(len(findings), 'finding')}, each confirmed in a fresh process"
+    account = Account()
+    account.ask("question", len(questions) * len(surveys))
+    account.enter("question", Entry(Fate.FAILED, "each confirmed in a fresh process"), count=len(findings))
+    for result in surveys.values():
+        account.enter("question", Entry(Fate.UNCHECKED, "the target kept dying"), count=result.unasked)
+        account.enter(
+            "question", PASSED, count=max(0, len(questions) - result.unasked - len(result.findings))
         )
-    if unasked := sum(result.unasked for result in surveys.values()):
-        return Decision(Exit.UNABLE, f"{counted(unasked, 'question')} got no answer")
-    return Decision(Exit.CLEAN, "nothing accepted an impossible shape, crashed or hung")
+    return account.ending("nothing accepted an impossible shape, crashed or hung")
 
 
 def _record(asked: Asked, answered: Answered) -> dict[str, object]:
@@ -73,20 +72,21 @@ def _record(asked: Asked, answered: Answered) -> dict[str, object]:
     }
 
 
-def _totals(asked: Sequence[Asked], answered: Answered) -> Table:
+def _show_totals(output: Output, asked: Sequence[Asked], answered: Answered) -> None:
     consistent = sum(each.question.fit is Fit.CONSISTENT for each in asked)
-    table = Table(
-        "", box=None, title=f"{len(asked):,} questions, {consistent:,} consistent", title_justify="left"
-    )
-    table.columns[0].no_wrap = True
-    for heading in ("accepts", *DEPARTURES):
-        table.add_column(heading.replace(" ", "\n"), justify="right")
+    output.say(f"{len(asked):,} questions, {consistent:,} consistent")
+    rows = [["", "accepts", *DEPARTURES]]
     for name, answers in answered.items():
         given = [(each.question, answers[each.question]) for each in asked if each.question in answers]
         counts = Counter(word for pair in given for word in departures_of(*pair))
-        cells = [plain(f"{counts[word]:,}", "bold red" if counts[word] else "dim") for word in DEPARTURES]
-        table.add_row(name, f"{sum(answer.accepted for _, answer in given):,}", *cells)
-    return table
+        rows.append(
+            [
+                name,
+                f"{sum(answer.accepted for _, answer in given):,}",
+                *(f"{counts[word]:,}" for word in DEPARTURES),
+            ]
+        )
+    output.table(rows, right=rows[0][1:])
 
 
 def _show_axes(output: Output, questions: Sequence[Question], answered: Answered) -> None:
@@ -108,16 +108,13 @@ def _show_axes(output: Output, questions: Sequence[Question], answered: Answered
             seen[pattern] += 1
             turns.append((seen[pattern], row[0], row))
         shown = sorted(row for *_, row in sorted(turns)[:_MOST_ROWS])
-    table = Table("x w s d p", "y", *(name.replace(" ", "\n") for name in answered), box=None)
-    table.columns[0].no_wrap = True
+    table = [["x w s d p", "y", *answered]]
     for axis, cells in shown:
-        texts = [
-            plain(f"{text} {_MARK}", "bold red") if departures else plain(text) for text, departures in cells
-        ]
-        table.add_row(" ".join(map(str, axis)), str(axis.forward or "–"), *texts)
+        texts = (f"{text} {_MARK}" if departures else text for text, departures in cells)
+        table.append([" ".join(map(str, axis)), str(axis.forward or "–"), *texts])
     output.say(f"\nDisagreements on {len(marked):,} of {len(rows):,} axes; --json gives every answer.")
     if shown:
-        output.show(table)
+        output.table(table)
         output.say("x w s d p: input, filter, stride, dilation, pad. y: how many windows fit.", "dim")
         output.say("A cell: y=forward size [outputs that dgrad takes] x=input inferred from them.", "dim")
 

@@ -15,11 +15,11 @@ from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.finding import Failure
 from convfuzz.records.run import Evidence
 from convfuzz.regions.conditions import describe
-from convfuzz.sameness.signature import signature
 from convfuzz.views import facts
 from convfuzz.views.overview import Overview
 from convfuzz.views.pictures import wrong_cells
 from convfuzz.views.titles import explanation, kind_words, region_words, title
+from convfuzz.words import one_line
 
 _HEADING_WIDTH = 15
 _MOST_LINES = 3
@@ -78,7 +78,7 @@ def _show_fault(output: Output, overview: Overview, fault: Fault, verbose: bool)
     harm = facts.harm_words(fault.target, fault.harm)
     standing = "suspect hardware: another GPU of its model passes" if fault.suspect_hardware else harm
     notes = ["withdrawn"] if fault.withdrawn else [standing, *overview.labels(fault)]
-    output.say(f"{fault.verdict} in {facts.one_line(finding.environment.label)} ({'; '.join(notes)})")
+    output.say(f"{fault.verdict} in {one_line(finding.environment.label)} ({'; '.join(notes)})")
     output.say(f"\n{finding.run.pinned}\n", "cyan")
     _say_rows(output, [("Kind", kind_words(fault.kind, fault.limit))])
     if fault.withdrawn and not verbose:
@@ -120,7 +120,7 @@ def _full_rows(overview: Overview, fault: Fault) -> list[tuple[str, Sequence[str
         ("Region", [region_words(finding)]),
         ("Passes nearby", list(map(str, finding.region.passing))),
         *facts.facts(fault, overview.seen_in(fault)),
-        ("Signatures", [f"{each.id}: {signature(each)}" for each in fault.findings]),
+        ("Signatures", [f"{each.id}: {each.signature}" for each in fault.findings]),
         ("Versions", [*overview.spans(fault), *overview.versions(fault)]),
         ("Mark", facts.mark_lines(fault)),
     ]

@@ -8,7 +8,7 @@ from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
 from convfuzz.commands.mark import split
-from convfuzz.views.facts import counted
+from convfuzz.words import counted
 
 
 def command(

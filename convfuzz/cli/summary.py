@@ -3,34 +3,35 @@
 from collections import Counter
 from typing import Any
 
+from convfuzz.account import Ending
 from convfuzz.campaign.driver import first_met
 from convfuzz.cli.output import Output
 from convfuzz.cli.progress import MIB
 from convfuzz.commands.campaign_result import CampaignResult
-from convfuzz.commands.gate import Decision
-from convfuzz.history.change import Effect
+from convfuzz.history.change import Change
 from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.kind import Kind
 from convfuzz.records.run import Verdict
 from convfuzz.views.coverage import coverage_lines, coverage_record
-from convfuzz.views.facts import counted, fault_record, harm_words
-from convfuzz.views.titles import effect_words
+from convfuzz.views.facts import fault_record, harm_words
+from convfuzz.views.titles import change_words
+from convfuzz.words import counted, one_line
 
 
 class Summary:
     """`target_options` names the target in a command, and `run_options` all else that --resume needs."""
 
     def __init__(
-        self, result: CampaignResult, decision: Decision, target_options: str, run_options: str, corpus: str
+        self, result: CampaignResult, ending: Ending, target_options: str, run_options: str, corpus: str
     ) -> None:
         self._result, self._campaign, self._state = result, result.campaign, result.campaign.state
         self._faults, self._suspects, self._pending = result.faults, result.suspects, result.pending
         self._in_order = sorted(
             result.faults,
-            key=lambda each: (result.effect(each) is not Effect.REGRESSION, not result.label(each)),
+            key=lambda each: (result.change(each) is not Change.REGRESSION, not result.label(each)),
         )
         self._new = sum(bool(result.label(fault)) for fault in result.faults)
-        self._decision, self._upgrade = decision, result.upgrade
+        self._ending, self._upgrade = ending, result.upgrade
         self._next = self._commands(target_options, run_options, corpus)
 
     def say(self, output: Output, driver_memory: int) -> None:
@@ -39,11 +40,13 @@ class Summary:
             output.say(f"\n{self._upgrade.words}", "bold")
         self._say_search(output, record)
         self._say_faults(output)
+        for each in record["unchecked"]:
+            output.say(f"No verdict on {each['name']}: {one_line(each['reason'])}", "yellow")
         output.suggest(self._next)
         output.record(record)
 
     def _record(self, driver_memory: int) -> dict[str, Any]:
-        state, verdicts = self._state, self._state.verdicts
+        state, verdicts, upgrade = self._state, self._state.verdicts, self._upgrade
         runs = verdicts.total()
         return {
             "event": "summary",
@@ -54,9 +57,11 @@ class Summary:
             "runs": runs,
             "faults": len(self._faults),
             "new": self._new,
-            "upgrade": self._upgrade and self._upgrade.record,
-            "status": self._decision.status,
-            "reason": self._decision.reason,
+            "upgrade": upgrade
+            and {"old": upgrade.old, "new": upgrade.new, "verdict": upgrade.verdict, **upgrade.counts},
+            "status": self._ending.status,
+            "reason": self._ending.reason,
+            "unchecked": [{"name": name, "reason": why} for name, why in self._result.account.unchecked()],
             "stalled": state.stalled,
             "seconds": round(state.seconds, 3),
             "search_seconds": round(state.search_seconds, 3),
@@ -86,12 +91,12 @@ class Summary:
         }
 
     def _fault_record(self, fault: Fault) -> dict[str, Any]:
-        effect = self._result.effect(fault)
+        change = self._result.change(fault)
         return fault_record(fault) | {
             "met_after": round(first_met(self._state, fault), 2),
             "harm": self._result.harm(fault).words,
             "new": bool(self._result.label(fault)),
-            **({"effect": effect, "regression": effect is Effect.REGRESSION} if effect else {}),
+            **({"effect": change, "regression": change is Change.REGRESSION} if change else {}),
         }
 
     def _say_search(self, output: Output, record: dict[str, Any]) -> None:
@@ -145,7 +150,7 @@ class Summary:
     def _say_fault(self, output: Output, fault: Fault, *more: str) -> None:
         notes = [
             self._result.label(fault).upper() or "seen before",
-            effect_words(self._result.effect(fault)),
+            change_words(self._result.change(fault)),
             "" if fault.kind is Kind.DEFECT else fault.kind,
             harm_words(fault.target, self._result.harm(fault)),
             counted(fault.hits.count, "hit"),
@@ -164,7 +169,7 @@ class Summary:
                 (f"convfuzz replay {id}{target}{corpus}", "run it again"),
                 (f"convfuzz export {id} -o fault-{id}{target}{corpus}", "a bug report with reproducers"),
             ]
-        if self._upgrade and self._upgrade.ids(Effect.UNTRIED):
+        if self._upgrade and self._upgrade.ids(Change.UNTRIED):
             commands.append(
                 (f"convfuzz replay{target}{run}{corpus}", "try the corpus's other faults on both builds")
             )

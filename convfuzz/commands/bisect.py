@@ -4,38 +4,39 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from convfuzz.commands.inputs import spec_for
 from convfuzz.commands.replay import Replayer
 from convfuzz.errors import UserError
-from convfuzz.history.change import is_right, recurs
-from convfuzz.history.table import for_dating, most_telling, natural, variant
+from convfuzz.history.builds import variant, version_key
+from convfuzz.history.history import for_dating
+from convfuzz.history.table import most_telling
 from convfuzz.records.fault import Fault
+from convfuzz.records.replay import Outcome
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import published_versions
-from convfuzz.views.facts import one_line
+from convfuzz.words import one_line
 
 
-class Build(NamedTuple):
+class Candidate(NamedTuple):
+    """A build that may be tried."""
+
     version: str
     library: Path
     """What follows --library."""
 
 
-class Grade(StrEnum):
-    BAD = "bad"
-    GOOD = "good"
-    SKIPPED = "skipped"
-    """It doesn't load, gives no verdict on the fault's cases, or fails them in another way."""
-
-
 class Probe(NamedTuple):
-    build: Build
-    grade: Grade
+    build: Candidate
+    outcome: Outcome
     detail: str
+
+    @property
+    def grade(self) -> str:
+        """A build that fails the fault's cases in another way may hide the fault, so it is skipped too."""
+        return "bad" if self.outcome is Outcome.FAILS else "good" if self.outcome.is_right else "skipped"
 
 
 @dataclass
@@ -44,31 +45,31 @@ class Bisection:
 
     probes: list[Probe] = field(default_factory=list)
     """In the order in which they were made."""
-    last_good: Build | None = None
-    first_bad: Build | None = None
-    last_bad: Build | None = None
-    first_good: Build | None = None
-    unsure: list[Build] = field(default_factory=list)
+    last_good: Candidate | None = None
+    first_bad: Candidate | None = None
+    last_bad: Candidate | None = None
+    first_good: Candidate | None = None
+    unsure: list[Candidate] = field(default_factory=list)
     """Skipped builds at the edges, any of which may be the true first bad or first good one."""
 
 
 def bisect(
-    builds: Sequence[Build], probe: Callable[[Build], Probe], likely_bad: Sequence[str] = ()
+    builds: Sequence[Candidate], probe: Callable[[Candidate], Probe], likely_bad: Sequence[str] = ()
 ) -> Bisection:
     """`builds` are oldest first. The search starts at any whose version begins one of `likely_bad`."""
     result = Bisection()
-    grades: dict[int, Grade] = {}
+    grades: dict[int, Outcome] = {}
 
-    def grade(place: int) -> Grade:
+    def grade(place: int) -> Outcome:
         if place not in grades:
             result.probes.append(probe(builds[place]))
-            grades[place] = result.probes[-1].grade
+            grades[place] = result.probes[-1].outcome
         return grades[place]
 
     seen = [
         place for place, build in enumerate(builds) for each in likely_bad if _is_same(build.version, each)
     ]
-    bad = next((place for place in (*seen, *_spread(len(builds))) if grade(place) is Grade.BAD), None)
+    bad = next((place for place in (*seen, *_spread(len(builds))) if grade(place) is Outcome.FAILS), None)
     if bad is not None:
         older, newer = range(bad, -1, -1), range(bad, len(builds))
         (first_bad, last_good), (last_bad, first_good) = (
@@ -82,16 +83,20 @@ def bisect(
     return result
 
 
-def _edge(places: range, grade: Callable[[int], Grade], known: dict[int, Grade]) -> tuple[int, int]:
+def _edge(places: range, grade: Callable[[int], Outcome], known: dict[int, Outcome]) -> tuple[int, int]:
     """Going along `places` from a bad one: the last bad place, and the first good one or the range's stop."""
-    good = next((step for step, place in enumerate(places) if known.get(place) is Grade.GOOD), len(places))
+    good = next(
+        (step for step, place in enumerate(places) if known.get(place, Outcome.UNKNOWN).is_right), len(places)
+    )
     bad = 0
-    while open := [step for step in range(bad + 1, good) if known.get(places[step]) is not Grade.SKIPPED]:
+    while open := [
+        step for step in range(bad + 1, good) if known.get(places[step], Outcome.FAILS) is Outcome.FAILS
+    ]:
         # The far end first: many faults are as old as the oldest build, or not fixed yet.
         step = open[-1] if good == len(places) else open[len(open) // 2]
-        if grade(places[step]) is Grade.BAD:
+        if grade(places[step]) is Outcome.FAILS:
             bad = step
-        elif known[places[step]] is Grade.GOOD:
+        elif known[places[step]].is_right:
             good = step
     return places[bad], places[good] if good < len(places) else places.stop
 
@@ -112,7 +117,7 @@ def _is_same(published: str, loaded: str) -> bool:
     return f"{published}.".startswith(f"{loaded}.") or f"{loaded}.".startswith(f"{published}.")
 
 
-def given_builds(fault: Fault, libraries: Sequence[Path], notice: Callable[[str], None]) -> list[Build]:
+def given_builds(fault: Fault, libraries: Sequence[Path], notice: Callable[[str], None]) -> list[Candidate]:
     """In the order of the versions that they state, which takes loading each."""
     builds = []
     for library in dict.fromkeys(libraries):
@@ -120,15 +125,17 @@ def given_builds(fault: Fault, libraries: Sequence[Path], notice: Callable[[str]
         try:
             with Sandbox(spec) as sandbox:
                 parts = sandbox.environment.versions.get("version", ""), variant(sandbox.environment)
-                builds.append(Build("+".join(filter(None, parts)), library))
+                builds.append(Candidate("+".join(filter(None, parts)), library))
         except UserError as error:
             notice(f"Skipping {library}: {one_line(str(error))}")
     if not builds:
         raise UserError("None of these builds loads here.")
-    return sorted(builds, key=lambda build: natural(build.version))
+    return sorted(builds, key=lambda build: version_key(build.version))
 
 
-def published_builds(fault: Fault, series: str | None, oldest: str | None, newest: str | None) -> list[Build]:
+def published_builds(
+    fault: Fault, series: str | None, oldest: str | None, newest: str | None
+) -> list[Candidate]:
     for option, end in (("--oldest", oldest), ("--newest", newest)):
         if end is not None and not re.fullmatch(r"[0-9]+(\.[0-9]+)*", end):
             raise UserError(f"{option} takes a version such as 9.12, not {end[:40]!r}.")
@@ -140,26 +147,21 @@ def published_builds(fault: Fault, series: str | None, oldest: str | None, newes
     wanted = [
         version
         for version in versions
-        if (oldest is None or natural(version) >= natural(oldest))
-        and (newest is None or natural(version) <= natural(newest) or _is_same(version, newest))
+        if (oldest is None or version_key(version) >= version_key(oldest))
+        and (newest is None or version_key(version) <= version_key(newest) or _is_same(version, newest))
     ]
     if not wanted:
         raise UserError(f"No published version of {series} lies there. These exist: {', '.join(versions)}.")
-    return [Build(version, Path(f"{series}=={version}")) for version in wanted]
+    return [Candidate(version, Path(f"{series}=={version}")) for version in wanted]
 
 
-def probe_build(replayer: Replayer, fault: Fault, build: Build) -> Probe:
+def probe_build(replayer: Replayer, fault: Fault, build: Candidate) -> Probe:
     """Replays the fault on a build, and stores that for `compare`, `show` and the report."""
     try:
         (replayed,) = replayer.on_build(spec_for(fault.target, None, build.library), [fault])
     except UserError as error:
-        return Probe(build, Grade.SKIPPED, one_line(str(error)))
-    replayer.store(replayed.results)
-    results = [
-        for_dating(result, finding) for result, finding in zip(replayed.results, fault.findings, strict=True)
-    ]
-    if own := [result for result in results if recurs(result) and not result.unlike]:
-        return Probe(build, Grade.BAD, one_line(most_telling(own).detail))
-    # Where its case fails in another way, that other fault may hide it.
-    telling = most_telling(results)
-    return Probe(build, Grade.GOOD if is_right(telling) else Grade.SKIPPED, one_line(telling.detail))
+        return Probe(build, Outcome.UNKNOWN, one_line(str(error)))
+    replayer.store(replayed.results.values())
+    results = [for_dating(replayed.results[each.id], each) for each in fault.findings]
+    telling = most_telling([each for each in results if each.outcome is Outcome.FAILS] or results)
+    return Probe(build, telling.outcome, one_line(telling.detail))

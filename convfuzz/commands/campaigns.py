@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.views.campaigns import Novelty, StoredCampaign, first_finders, stored_campaigns
+from convfuzz.views.campaigns import StoredCampaign, stored_campaigns
 
 
 class CampaignRow(NamedTuple):
@@ -17,11 +17,14 @@ class CampaignRow(NamedTuple):
 def campaign_rows(corpus: Corpus) -> list[CampaignRow]:
     """Newest first."""
     faults = [fault for fault in catalog.faults(corpus) if not (fault.withdrawn or fault.suspect_hardware)]
-    finders, rows = first_finders(corpus.sightings()), []
-    returns = [each for each in corpus.replays() if each.back_in]
+    history, rows = catalog.history(corpus), []
     for campaign in stored_campaigns(corpus):
-        novelty, met = Novelty(finders, {campaign.id}, returns), list(filter(campaign.met, faults))
+        met = list(filter(campaign.met, faults))
         rows.append(
-            CampaignRow(campaign, [each.id for each in met], [each.id for each in met if novelty.label(each)])
+            CampaignRow(
+                campaign,
+                [each.id for each in met],
+                [each.id for each in met if history.news(each, {campaign.id})],
+            )
         )
     return rows

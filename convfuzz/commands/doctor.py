@@ -14,8 +14,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from convfuzz.account import PASSED, Account, Ending, Entry, Fate
 from convfuzz.case.case import Case
-from convfuzz.commands.gate import Decision, Exit
 from convfuzz.corpus.folder import Folder, cause
 from convfuzz.corpus.store import SHIPPED, Corpus
 from convfuzz.errors import UserError
@@ -71,17 +71,18 @@ def examine(chosen: TargetSpec, corpus: str, *, alone: bool) -> Iterator[Item]:
     yield corpus_item(corpus)
 
 
-def decide(items: Sequence[Item]) -> Decision:
-    for state, status in ((State.BROKEN, Exit.UNABLE), (State.FAILED, Exit.FAILED)):
-        if names := ", ".join(item.name for item in items if item.state is state):
-            return Decision(
-                status,
-                f"{names} can't be used" if state is State.BROKEN else f"the self-check fails on {names}",
-            )
-    chosen = next(item for item in items if item.facts.get("chosen"))
-    if chosen.state is not State.OK:
-        return Decision(Exit.UNABLE, f"{chosen.name} loads, but takes none of the self-check's cases")
-    return Decision(Exit.CLEAN, f"{chosen.name} works here")
+def ending(items: Sequence[Item]) -> Ending:
+    account, chosen = Account(), next(item for item in items if item.facts.get("chosen"))
+    account.voids += [f"{item.name} can't be used" for item in items if item.state is State.BROKEN]
+    entries = {
+        State.OK: PASSED,
+        State.FAILED: Entry(Fate.FAILED, "see above"),
+        State.ABSENT: Entry(Fate.UNCHECKED, "it loads, but takes none of the cases"),
+    }
+    for item in items:
+        if item.state is State.FAILED or (item is chosen and item.state is not State.BROKEN):
+            account.add("self-check", entries[item.state], item.name)
+    return account.ending(f"{chosen.name} works here")
 
 
 def _ray() -> Item:

@@ -1,16 +1,17 @@
 """Finds the faults and pending failures that a command names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from convfuzz.account import Account
 from convfuzz.corpus import catalog, tables
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Failure
-from convfuzz.views.facts import some
+from convfuzz.words import some
 
 _NEVER_DECIDE = (tables.HITS, tables.PENDING, tables.DISMISSED, tables.CHECKPOINTS)
 
@@ -39,8 +40,11 @@ def _pending(corpus: Corpus, id: str) -> Failure | None:
     return next(iter(corpus.pending(keys)), None)
 
 
-def damage(corpus: Corpus) -> str:
-    """Why a gate can't rest on what was read from the corpus; empty if it can."""
+def account_of(corpus: Corpus, faults: Iterable[Fault] = ()) -> Account:
+    """An account that asks for these faults. It is void if what they rest on is damaged."""
     deciding = tuple(f"{table.name}/" for table in tables.TABLES if table not in _NEVER_DECIDE)
-    names = sorted(name for name in corpus.damaged if name.startswith(deciding))
-    return f"the corpus is damaged ({some(names, 1)}), so it wasn't all checked" if names else ""
+    account = Account()
+    if names := sorted(name for name in corpus.damaged if name.startswith(deciding)):
+        account.voids.append(f"the corpus is damaged ({some(names, 1)}), so it wasn't all checked")
+    account.ask("fault", sum(not fault.withdrawn for fault in faults))
+    return account

@@ -1,27 +1,18 @@
-"""The exit status, and the one policy by which `run`, `replay` and `compare` choose theirs."""
+"""Which faults count against a build, for `run`, `replay` and `compare`."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from enum import IntEnum, StrEnum
-from typing import NamedTuple
+from enum import StrEnum
 
+from convfuzz.account import PASSED, Account, Entry, Fate, worst
 from convfuzz.errors import UserError
-from convfuzz.history.change import Effect
-from convfuzz.importers.messages import Skipped
-from convfuzz.records.fault import Fault, MarkState
-from convfuzz.views.facts import counted, some
+from convfuzz.history.change import Change, Trial
+from convfuzz.history.history import History
+from convfuzz.records.fault import MarkState
+from convfuzz.records.replay import Outcome, Replay
 
-_MOST_NAMED = 4
-
-
-class Exit(IntEnum):
-    CLEAN = 0
-    """What was asked was checked, and nothing fails the gate."""
-    FAILED = 1
-    """The target has a fault."""
-    UNABLE = 2
-    """The command could not do its job."""
-    INTERRUPTED = 130
+REGRESSION = Entry(Fate.FAILED, "a regression")
 
 
 class FailOn(StrEnum):
@@ -30,97 +21,86 @@ class FailOn(StrEnum):
     REGRESSION = "regression"
 
 
-class Decision(NamedTuple):
-    status: Exit
-    reason: str
-
-    def despite(self, skipped: Skipped) -> "Decision":
-        """Says too what the input had that was never run, since the warnings about it may be far above."""
-        if not skipped.records:
-            return self
-        left_out = f"{counted(skipped.records, 'record')} of the input could not be checked, as warned above"
-        return Decision(self.status, f"{self.reason}; {left_out}")
-
-
-class Failing(NamedTuple):
-    """One finding that was seen to fail. Gates judge findings, so that a link decides no status."""
-
-    fault: Fault
-    finding: str
-    new: bool = False
-    """The corpus didn't know its signature, or its last word on it was a pass."""
-    effect: Effect | None = None
-    """Beside the older build, if there is one."""
-    unlike: bool = False
-    """Its case fails in another way than was stored, which no mark covers."""
-
-    @property
-    def is_open(self) -> bool:
-        return self.unlike or self.fault.state_of(self.finding) is MarkState.OPEN
+def require_baseline(fail_on: FailOn | None, baseline: object) -> None:
+    if fail_on is FailOn.REGRESSION and baseline is None:
+        raise UserError("--fail-on regression needs the older build. Name it with --baseline.")
 
 
 @dataclass(frozen=True)
 class Gate:
+    """It judges findings one by one, so that no link decides an exit status."""
+
+    before: History
+    """What was known when the command began."""
     fail_on: FailOn | None = None
     """None is `any`, less what a baseline has too."""
-    has_baseline: bool = False
+    named: bool = False
+    """Whether the user named the faults, so that each needs a verdict."""
+    shipped: bool = False
+    """Whether they came with convfuzz, so that some are of targets and devices that the user lacks."""
+    new: Collection[str] = ()
+    """The ids of the findings whose signatures the corpus lacked."""
 
-    def __post_init__(self) -> None:
-        if self.fail_on is FailOn.REGRESSION and not self.has_baseline:
-            raise UserError("--fail-on regression needs the older build. Name it with --baseline.")
+    def entry(self, trial: Trial, why_untried: str = "it wasn't tried there") -> Entry:
+        """That of the fault's worst finding."""
+        return worst(
+            self._tried(trial, trial.results[id])
+            if id in trial.results
+            else self._untried(trial, id, why_untried)
+            for id in trial.fault.ids
+        )
 
-    def counts(self, failing: Failing) -> bool:
-        """Whether it makes the exit status 1."""
-        if not failing.is_open:
-            return False
-        if self.fail_on is FailOn.REGRESSION:
-            return failing.effect is Effect.REGRESSION
-        if self.fail_on is FailOn.NEW:
-            return failing.new or failing.unlike
-        return not self._forgives_the_baselines or failing.effect is not Effect.STILL_FAILING
+    def met(self, trial: Trial) -> Entry:
+        """As `entry`, for a campaign, which says nothing of the findings that it didn't meet."""
+        return worst(self._tried(trial, result) for result in trial.results.values())
 
-    def decide(self, failing: Sequence[Failing], gaps: Iterable[str] = (), void: str = "") -> Decision:
-        """`gaps` say what was asked and not checked. `void` says why not even a failure can be relied on."""
-        counting = [each for each in failing if self.counts(each)]
-        verdict = self._fails(counting) if counting else ""
-        if void:
-            return Decision(Exit.UNABLE, f"{void}; besides, {verdict}" if verdict else void)
-        if counting:
-            return Decision(Exit.FAILED, verdict)
-        undecided = [each for each in failing if each.is_open and each.effect is Effect.UNDECIDED]
-        if undecided and self.fail_on is FailOn.REGRESSION:
-            gaps = [f"the older build gave no verdict on {_named(undecided, 'fault')}", *gaps]
-        if gap := "; ".join(gaps):
-            return Decision(Exit.UNABLE, gap)
-        return Decision(Exit.CLEAN, self._passes(failing))
-
-    @property
-    def _forgives_the_baselines(self) -> bool:
-        return self.fail_on is None and self.has_baseline
-
-    def _fails(self, counting: Sequence[Failing]) -> str:
-        if self.fail_on is FailOn.NEW:
-            return _named(counting, "new fault")
-        if self.fail_on is not FailOn.ANY and all(each.effect is Effect.REGRESSION for each in counting):
-            return _named(counting, "regression")
-        lacking = " that the baseline wasn't seen to have" if self._forgives_the_baselines else ""
-        return f"{_named(counting, 'unmarked fault')}{lacking}"
-
-    def _passes(self, failing: Sequence[Failing]) -> str:
-        spared = {each.fault.id for each in failing if each.is_open}
-        marked = {each.fault.id for each in failing} - spared
+    def all_clear(self, account: Account) -> str:
         sought = {FailOn.NEW: "new fault", FailOn.REGRESSION: "regression"}.get(self.fail_on or FailOn.ANY)
-        parts = [
-            f"no {sought or ('regression' if spared else 'unmarked fault' if marked else 'fault')} shows"
-        ]
-        if spared:
-            why = "found earlier" if self.fail_on is FailOn.NEW else "that the older build has too"
-            parts.append(f"it lets pass {counted(len(spared), 'fault')} {why}")
-        if marked:
-            parts.append(f"{len(marked):,} marked as known or ignored still fail{'s' * (len(marked) == 1)}")
-        return "; ".join(parts)
+        return f"no {sought or 'other ' * bool(account.count('fault', Fate.EXCUSED)) + 'fault'} shows"
+
+    def _tried(self, trial: Trial, result: Replay) -> Entry:
+        if result.outcome.fails:
+            return self._failing(trial, result)
+        if result.outcome is Outcome.UNKNOWN:
+            return self._untried(trial, result.finding, result.detail, is_unrun=result.is_unrun)
+        if result.outcome is Outcome.PASSES or trial.olds:
+            return PASSED
+        return (
+            Entry(Fate.UNCHECKED, result.detail) if self.named else Entry(Fate.LEFT_OUT, "its plan is gone")
+        )
+
+    def _failing(self, trial: Trial, result: Replay) -> Entry:
+        fault, id, change = trial.fault, result.finding, trial.change_of(result.finding)
+        if change is Change.REGRESSION or (
+            not change and self.before.regresses(fault, id, result.environment)
+        ):
+            return REGRESSION
+        is_unlike = result.outcome is Outcome.FAILS_OTHERWISE
+        if not is_unlike and (state := fault.state_of(id)) is not MarkState.OPEN:
+            return Entry(Fate.EXCUSED, f"marked {state}")
+        if self.fail_on is FailOn.NEW:
+            is_new = is_unlike or id in self.new or self.before.had_passed(fault, id, result.environment)
+            return Entry(Fate.FAILED, "new") if is_new else Entry(Fate.EXCUSED, "found earlier")
+        if self.fail_on is not FailOn.ANY and change is Change.STILL_FAILING:
+            return Entry(Fate.EXCUSED, "the older build has it too")
+        if self.fail_on is FailOn.REGRESSION:
+            return Entry(Fate.UNCHECKED, "it fails, and no older build gave a verdict")
+        return Entry(Fate.FAILED, "the older build gave no verdict" * (change is Change.UNDECIDED))
+
+    def _untried(self, trial: Trial, id: str, why: str, *, is_unrun: bool = False) -> Entry:
+        if any(id in old and old[id].outcome.is_right for old in trial.olds):
+            return Entry(Fate.UNCHECKED, f"the older build passes it, but {why}")
+        if not self.named and trial.fault.state_of(id) is not MarkState.OPEN:
+            return Entry(Fate.LEFT_OUT, "marked, and can't be tried here")
+        if not self.named and self.shipped and not is_unrun:
+            return Entry(Fate.LEFT_OUT, "can't be tried here")
+        return Entry(Fate.UNCHECKED, why)
 
 
-def _named(failing: Iterable[Failing], noun: str) -> str:
-    ids = list(dict.fromkeys(each.fault.id for each in failing))
-    return f"{counted(len(ids), noun)} ({some(ids, _MOST_NAMED, ', ')})"
+def enter_faults(account: Account, entries: Iterable[tuple[str, Entry]]) -> None:
+    """Enters each fault's id once, with its worst entry in any environment."""
+    by_fault = defaultdict(list)
+    for id, entry in entries:
+        by_fault[id].append(entry)
+    for id, own in by_fault.items():
+        account.enter("fault", worst(own), id)

@@ -1,15 +1,17 @@
 """What commands need before they can run a stored case: its target, and the user's own tensors."""
 
+import contextlib
+import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from convfuzz.account import Account
 from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Fuse, Op, Role
 from convfuzz.errors import UserError
-from convfuzz.importers.messages import Skipped
 from convfuzz.records.fault import Fault
 from convfuzz.targets import registry
 from convfuzz.targets.registry import resolve
@@ -25,13 +27,13 @@ _SEQUEL = re.compile(r"\w+ ?=|torch\.Size")
 
 
 def read_arguments(
-    arguments: Sequence[str], notice: Callable[[str], None], skipped: Skipped | None = None
+    arguments: Sequence[str], notice: Callable[[str], None], account: Account | None = None
 ) -> Iterator[Case]:
     """The cases in a command's arguments: files, quoted texts, and the words of unquoted ones."""
     from convfuzz.importers.read import read_cases
 
     for source in _sources(arguments):
-        yield from read_cases(source, notice, skipped)
+        yield from read_cases(source, notice, account)
 
 
 def _sources(arguments: Sequence[str]) -> list[str]:
@@ -68,10 +70,10 @@ def _starts_a_line(text: str) -> bool:
 
 
 def one_case(
-    arguments: Sequence[str], notice: Callable[[str], None], taker: str, skipped: Skipped | None = None
+    arguments: Sequence[str], notice: Callable[[str], None], taker: str, account: Account | None = None
 ) -> Case:
     """The only case given. `taker` starts the error if there are more, as in "burn repeats"."""
-    cases = read_arguments(arguments, notice, skipped)
+    cases = read_arguments(arguments, notice, account)
     case = next(cases)
     if next(cases, None):
         raise UserError(f"{taker} one case, and the input has several.")
@@ -127,15 +129,33 @@ def spec_for(label: str, target: str | None, library: Path | None) -> TargetSpec
     """The target of a stored fault. A corpus never makes us load a file, so a function is named again."""
     if target is None and label not in registry.names():
         raise UserError(f"This is a fault of a function. Name its file with{target_option(label)}.")
-    spec = resolve(target or label, library)
+    spec = known_as([label], resolve(target or label, library))
     if spec.label != label:
         raise UserError(f"This is a fault of {label}, not of {spec.label}. Use{target_option(label)}.")
     return spec
 
 
-def build_and_baseline(
-    target: str | None, library: Path | None, baseline: Path
-) -> tuple[TargetSpec, TargetSpec]:
-    """The two builds of one target. If nothing else names the target, the baseline does."""
-    spec = resolve(target, library) if target or library else TargetSpec(resolve(None, baseline).kind)
-    return spec, registry.resolve_baseline(spec, baseline)
+def known_as(labels: Collection[str], spec: TargetSpec, baseline: TargetSpec | None = None) -> TargetSpec:
+    """A function under the one of a corpus's `labels` that it or its baseline has there, if there is one."""
+    if not spec.kind.is_users_code:
+        return spec
+    from convfuzz.corpus.upgrades import released_label  # Slow to import.
+
+    own = (spec.label, baseline.label if baseline else "", released_label(spec.label))
+    return dataclasses.replace(spec, alias=next((each for each in own if each in labels), spec.label))
+
+
+def labelled_in(location: str, spec: TargetSpec) -> TargetSpec:
+    """As `known_as`, for a corpus that need not exist yet."""
+    from convfuzz.corpus.store import Corpus
+
+    with contextlib.suppress(UserError):
+        return known_as(Corpus.open(location).targets(), spec) if spec.kind.is_users_code else spec
+    return spec
+
+
+def with_baseline(labels: Collection[str], spec: TargetSpec, baseline: Path) -> tuple[TargetSpec, TargetSpec]:
+    """The two builds of one target. They share a label, though a function's two files may differ in name."""
+    older = registry.resolve_baseline(spec, baseline)
+    spec = known_as(labels, spec, older)
+    return spec, dataclasses.replace(older, alias=spec.alias)

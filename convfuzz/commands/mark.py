@@ -10,7 +10,6 @@ from convfuzz.records.fault import Fault, Mark, MarkState
 from convfuzz.records.finding import Failure
 from convfuzz.records.link import Link, LinkSource
 from convfuzz.records.stamps import now
-from convfuzz.sameness.signature import signature
 
 
 def mark(corpus: Corpus, fault: Fault, state: MarkState, note: str | None, link: str | None) -> Mark:
@@ -64,7 +63,7 @@ def split(corpus: Corpus, ids: Sequence[str], note: str) -> tuple[Fault, Fault]:
     """
     fault = catalog.find(corpus, ids[0])
     named = list(dict.fromkeys(_finding_id(fault, id) for id in ids))
-    signatures = {each.id: signature(each) for each in fault.findings}
+    signatures = {each.id: each.signature for each in fault.findings}
     alike = [id for id in fault.ids if signatures[id] in map(signatures.get, named)]
     moved = named if len(alike) == len(fault.ids) else alike
     if not (left := [id for id in fault.ids if id not in moved]):

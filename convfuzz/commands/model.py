@@ -1,12 +1,13 @@
 """Checks the convolutions of a script or an ONNX file."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from convfuzz.account import PASSED, Account, Ending, Entry, Fate, worst
 from convfuzz.case.case import Shape
-from convfuzz.commands.gate import Exit
 from convfuzz.errors import UserError
 from convfuzz.modelcheck.calls import Call, Recording
 from convfuzz.modelcheck.check import ModelCheck
@@ -16,7 +17,7 @@ from convfuzz.modelcheck.rows import Row
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
 from convfuzz.modelcheck.sizes import Sweep
 from convfuzz.targets.spec import TargetSpec
-from convfuzz.views.facts import printable
+from convfuzz.words import counted, printable
 
 
 class OnnxFile(NamedTuple):
@@ -32,24 +33,27 @@ class Options(NamedTuple):
     save: Path | None = None
 
 
-class Answer(NamedTuple):
+class ModelReport(NamedTuple):
     rows: list[Row]
     recording: Recording
     targets: list[str]
     """The labels of the environments in which the calls ran."""
 
-    def ending(self) -> tuple[Exit, str]:
-        """The exit status, and why."""
-        if failing := _layers([row for row in self.rows if row.fails]):
-            return Exit.FAILED, f"the model can get a failing plan in {failing}"
+    def ending(self) -> Ending:
+        account, layers = Account(), defaultdict(list)
+        for row in self.rows:
+            unchecked = Entry(Fate.UNCHECKED) if row.status is Status.UNCHECKED else PASSED
+            layers[row.layer].append(
+                Entry(Fate.FAILED, "the model can get a failing plan") if row.fails else unchecked
+            )
+        for layer, entries in layers.items():
+            account.add("layer", worst(entries), repr(layer))
         if self.recording.trouble:
-            return Exit.UNABLE, self.recording.trouble
-        if unchecked := _layers([row for row in self.rows if row.status is Status.UNCHECKED]):
-            return Exit.UNABLE, f"nothing failed, but {unchecked} couldn't be checked"
-        return Exit.CLEAN, f"each plan that the model gets is right, in {_layers(self.rows, named=0)}"
+            account.add("script", Entry(Fate.UNCHECKED, self.recording.trouble))
+        return account.ending(f"each plan that the model gets is right, in {counted(len(layers), 'layer')}")
 
 
-def check_file(source: Script | OnnxFile, options: Options, doing: Callable[[str], None]) -> Answer:
+def check_file(source: Script | OnnxFile, options: Options, doing: Callable[[str], None]) -> ModelReport:
     if not source.file.is_file():
         raise UserError(
             f"{source.file} is a folder."
@@ -79,7 +83,7 @@ def check_file(source: Script | OnnxFile, options: Options, doing: Callable[[str
             options.save.write_text(case_file(check.calls), encoding="utf-8")
         rows = check.rows()
         used = dict.fromkeys(call.runtime.setup for call in recording.calls)
-        return Answer(
+        return ModelReport(
             rows, recording, list(dict.fromkeys(sandboxes[setup].environment.label for setup in used))
         )
 
@@ -101,11 +105,3 @@ def _read(source: OnnxFile) -> Recording:
             f"Reading {source.file} takes the onnx package: {error}. Run: pip install onnx"
         ) from None
     return record_onnx(source.file, TargetSetup(source.spec), source.dims)
-
-
-def _layers(rows: Sequence[Row], named: int = 3) -> str:
-    """Their names if they are few, else their count. Empty if there is none."""
-    layers = list(dict.fromkeys(row.layer for row in rows))
-    if len(layers) <= named:
-        return " and ".join(map(repr, layers))
-    return f"{len(layers):,} layer{'s' * (len(layers) > 1)}"

@@ -7,90 +7,89 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from convfuzz.account import Entry, Fate
 from convfuzz.campaign.messages import Update, WorkerSetup
 from convfuzz.campaign.replaying import replay_everywhere
 from convfuzz.campaign.worker import packed_tensors
-from convfuzz.commands.faults import damage
-from convfuzz.commands.gate import Decision, Failing, Gate
+from convfuzz.commands.gate import Gate
 from convfuzz.commands.inputs import hold_fault_tensors, spec_for
 from convfuzz.corpus.store import SHIPPED, Corpus, CorpusWriteError
 from convfuzz.errors import UserError
 from convfuzz.farm.opening import open_farm
-from convfuzz.history.change import Effect, Upgrade, finding_effects, recurs, worst
-from convfuzz.history.table import Series, harm_in, last_passed, most_telling, version_table
+from convfuzz.history.change import Change, Results, Trial, Upgrade
+from convfuzz.history.table import harm_in, most_telling
 from convfuzz.records.environment import Environment
-from convfuzz.records.fault import Fault, Harm
+from convfuzz.records.fault import Fault, Harm, MarkState
 from convfuzz.records.finding import Finding
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.spec import TargetSpec
+from convfuzz.triage.baseline import require_two_builds
 from convfuzz.triage.replay import replay_finding
-from convfuzz.views.facts import counted, one_line
+from convfuzz.words import counted, one_line
 
 
 @dataclass(frozen=True)
-class ReplayedFault:
-    """One fault in one environment."""
+class ReplayedFault(Trial):
+    """One fault in one environment. It has a result for each finding, or none if it wasn't tried."""
 
-    fault: Fault
-    results: tuple[Replay, ...] = ()
-    """One for each finding; none if the fault wasn't tried."""
     why_untried: str = ""
-    on_baseline: tuple[Replay, ...] = ()
+    is_wanted: bool = True
+    """False if it is withdrawn, or of another target than the user named."""
+
+    @cached_property
+    def _telling(self) -> Replay | None:
+        """The result that stands for the fault. Among equals: a regression, one unmarked, the smallest."""
+
+        def order(result: Replay) -> tuple[bool, ...]:
+            id = result.finding
+            return (
+                self.change_of(id) is not Change.REGRESSION,
+                self.is_covered(result),
+                id != self.fault.smallest.id,
+            )
+
+        return most_telling(sorted(self.results.values(), key=order)) if self.results else None
+
+    def is_covered(self, result: Replay) -> bool:
+        """Whether a mark covers the way in which a finding fails."""
+        return (
+            result.outcome is not Outcome.FAILS_OTHERWISE
+            and self.fault.state_of(result.finding) is not MarkState.OPEN
+        )
 
     @property
     def environment(self) -> Environment | None:
-        return self.results[0].environment if self.results else None
-
-    @cached_property
-    def _telling(self) -> Replay:
-        """The result that stands for the fault. Among equals: a regression, one unmarked, the smallest."""
-        fault, effects = self.fault, self.effects
-
-        def order(result: Replay) -> tuple[bool, ...]:
-            return (
-                effects.get(result.finding) is not Effect.REGRESSION,
-                not Failing(fault, result.finding, unlike=result.unlike).is_open,
-                result.finding != fault.smallest.id,
-            )
-
-        return most_telling(sorted(self.results, key=order))
+        return self._telling.environment if self._telling else None
 
     @property
     def finding(self) -> Finding:
         """The one that `status` and `detail` speak of."""
-        id = self._telling.finding if self.results else self.fault.smallest.id
-        return next(each for each in self.fault.findings if each.id == id)
+        return (
+            self.fault.findings[self.fault.ids.index(self._telling.finding)]
+            if self._telling
+            else self.fault.smallest
+        )
 
     @property
-    def status(self) -> ReplayStatus:
-        return self._telling.status if self.results else ReplayStatus.NOT_APPLICABLE
+    def status(self) -> str:
+        return self._telling.status if self._telling else "not-applicable"
 
     @property
     def detail(self) -> str:
-        if not self.results:
+        if self._telling is None:
             return self.why_untried
-        failing, tried = sum(map(recurs, self.results)), len(self.results)
-        share = f" ({failing} of its {tried} findings recur)" if 0 < failing < tried else ""
-        return self._telling.detail + share
+        failing, tried = sum(each.outcome.fails for each in self.results.values()), len(self.results)
+        return self._telling.detail + f" ({failing} of its {tried} findings recur)" * (0 < failing < tried)
 
     @property
     def harm(self) -> Harm | None:
-        return harm_in(self.fault, self.results)
+        return harm_in(self.fault, self.results.values())
 
-    @property
-    def effects(self) -> dict[str, Effect]:
-        """Of the upgrade from the baseline, on each finding. Empty without a baseline."""
-        old, new = ({each.finding: each for each in side} for side in (self.on_baseline, self.results))
-        return finding_effects(self.fault, old, new) if old else {}
-
-    @property
-    def effect(self) -> Effect | None:
-        return worst(self.effects.values()) if self.on_baseline else None
-
-    @property
-    def is_checked(self) -> bool:
-        return self.status is not ReplayStatus.NOT_APPLICABLE or self.effect not in (None, Effect.UNTRIED)
+    def entry(self, gate: Gate) -> Entry:
+        if self.fault.withdrawn or not (self.is_wanted or gate.named):
+            return Entry(Fate.LEFT_OUT, "of another target")
+        return gate.entry(self, self.why_untried)
 
 
 class Replayer:
@@ -115,27 +114,29 @@ class Replayer:
         self, faults: Sequence[Fault], chosen: TargetSpec | None
     ) -> Iterator[ReplayedFault]:
         for label in dict.fromkeys(fault.target for fault in faults):
-            alike = [fault for fault in faults if fault.target == label]
-            yield from _left_out(alike, chosen)
-            own, begun = _to_try(alike, chosen), False
+            (own, others), begun = (
+                _sorted_out([fault for fault in faults if fault.target == label], chosen),
+                False,
+            )
+            yield from others
             if not own:
                 continue
             hold_fault_tensors(self._corpus.location, own)
             try:
                 for replayed in self.on_build(chosen or spec_for(label, None, None), own):
                     begun = True
-                    self.store(replayed.results)
+                    self.store(replayed.results.values())
                     yield replayed
             except UserError as error:
                 if chosen is not None or begun:  # A target that the user didn't name may be missing here.
                     raise
-                yield from (ReplayedFault(fault, why_untried=one_line(str(error))) for fault in own)
+                yield from (ReplayedFault(fault, {}, why_untried=one_line(str(error))) for fault in own)
 
     def beside_baseline(
         self, faults: Sequence[Fault], spec: TargetSpec, baseline: TargetSpec
     ) -> list[ReplayedFault]:
         """The regressions come first."""
-        own = _to_try(faults, spec)
+        own, others = _sorted_out(faults, spec)
         if not own:
             raise UserError(
                 f"There is no fault of {spec.label} to try in the corpus {self._corpus.location}."
@@ -145,27 +146,30 @@ class Replayer:
             old[each.fault.id].append(each.results)
         paired = []
         for new in self.on_build(spec, own):
-            here = new.results[0].environment
-            before = tuple(
-                dataclasses.replace(each, baseline_for=here.id) for each in _nearest(old[new.fault.id], here)
+            here = _environment(new.results)
+            before = _nearest(old[new.fault.id], here)
+            require_two_builds(here, _environment(before))
+            self.store(
+                [
+                    *(dataclasses.replace(each, baseline_for=here.id) for each in before.values()),
+                    *new.results.values(),
+                ]
             )
-            self.store((*before, *new.results))
-            paired.append(dataclasses.replace(new, on_baseline=before))
-        paired.sort(key=lambda each: list(Effect).index(each.effect or Effect.UNTRIED))
-        return [*paired, *_left_out(faults, spec)]
+            paired.append(dataclasses.replace(new, olds=[before]))
+        return [*sorted(paired, key=lambda each: list(Change).index(each.change or Change.UNTRIED)), *others]
 
     def on_build(self, spec: TargetSpec, faults: Sequence[Fault]) -> Iterator[ReplayedFault]:
         """Tries every finding, and stores nothing. Raises UserError if the build doesn't load."""
         by_finding = {id: fault for fault in faults for id in fault.ids}
-        gathered: defaultdict[tuple[str, str], list[Replay]] = defaultdict(list)
+        gathered: defaultdict[tuple[str, str], dict[str, Replay]] = defaultdict(dict)
         with contextlib.closing(
             self._on_cluster(spec, faults) if self._address else self._here(spec, faults)
         ) as results:
             for result in results:
                 fault = by_finding[result.finding]
-                (own := gathered[fault.id, result.environment.id]).append(result)
+                (own := gathered[fault.id, result.environment.id])[result.finding] = result
                 if len(own) == len(fault.findings):
-                    yield ReplayedFault(fault, tuple(own))
+                    yield ReplayedFault(fault, own)
 
     def store(self, results: Iterable[Replay]) -> None:
         if self._store is not None:
@@ -192,78 +196,50 @@ class Replayer:
                 yield result
 
 
-class ReplayJudge:
-    """Applies a gate to replays. Make it before they are stored: `new` is judged by what was known then."""
-
-    def __init__(self, gate: Gate, corpus: Corpus, faults: Sequence[Fault]) -> None:
-        self._gate, self._corpus = gate, corpus
-        self._before: list[Series] = version_table(faults, corpus.sightings(), corpus.replays())
-
-    def fails(self, replayed: ReplayedFault) -> bool:
-        return any(map(self._gate.counts, self._failing(replayed)))
-
-    def decide(self, replayed: Sequence[ReplayedFault], *, named: bool) -> Decision:
-        """With `named`, each fault must have been tried. Otherwise those of absent targets may stay out."""
-        asked = [each for each in replayed if not each.fault.withdrawn]
-        untried = [each for each in asked if not each.is_checked]
-        gaps = []
-        if untried and (named or len(untried) == len(asked)):
-            which = untried[0].fault.id if named else "No fault"
-            gaps.append(f"{which} could{' not' * named} be tried here: {untried[0].detail}")
-        elif unrun := next((each for each in untried if any(own.is_unrun for own in each.results)), None):
-            gaps.append(f"{unrun.fault.id} could not be tried here: {unrun.detail}")
-        failing = [failing for each in asked for failing in self._failing(each)]
-        status, reason = self._gate.decide(failing, gaps, damage(self._corpus))
-        left = f"; {counted(len(untried), 'fault')} could not be tried here" if untried and not gaps else ""
-        return Decision(status, reason + left)
-
-    def _failing(self, replayed: ReplayedFault) -> Iterator[Failing]:
-        effects = replayed.effects
-        for result in filter(recurs, replayed.results):
-            effect = effects.get(result.finding)
-            new = effect is Effect.REGRESSION or last_passed(self._before, result.finding, result.environment)
-            yield Failing(replayed.fault, result.finding, new, effect, result.unlike)
-
-
 def upgrades_of(replayed: Sequence[ReplayedFault]) -> list[Upgrade]:
     """The verdict for each environment that has a baseline."""
-    effects: defaultdict[tuple[str, str], dict[str, Effect]] = defaultdict(dict)
+    changes: defaultdict[tuple[str, str], dict[str, Change]] = defaultdict(dict)
     for each in replayed:
-        if each.effect:
-            builds = build_names(each.on_baseline[0].environment, each.results[0].environment)
-            effects[builds][each.fault.id] = each.effect
-    return [Upgrade(old, new, each) for (old, new), each in effects.items()]
+        if each.change:
+            changes[build_names(_environment(each.olds[0]), _environment(each.results))][each.fault.id] = (
+                each.change
+            )
+    return [Upgrade(old, new, each) for (old, new), each in changes.items()]
 
 
-def build_names(old: Environment | None, new: Environment) -> tuple[str, str]:
+def build_names(old: Environment, new: Environment) -> tuple[str, str]:
     """The two ends of an upgrade, in words."""
     version = new.versions.get("version", "")
-    if old is None or old.versions.get("version", "") == version:
+    if old.versions.get("version", "") == version:
         return "the baseline", new.label
     return f"{old.target} {old.versions.get('version', '')}", f"{version} on {new.device}"
 
 
-def _nearest(candidates: Sequence[tuple[Replay, ...]], here: Environment) -> tuple[Replay, ...]:
+def _environment(results: Results) -> Environment:
+    return next(iter(results.values())).environment
+
+
+def _nearest(candidates: Sequence[Results], here: Environment) -> Results:
     """A cluster gives results for each kind of node: those from this device, with the most versions alike."""
-    alike = [each for each in candidates if each[0].environment.device == here.device]
+    alike = [each for each in candidates if _environment(each).device == here.device]
     if not alike:
         raise UserError(f"No node with {here.device} was there to run the baseline. Try again.")
-    return max(alike, key=lambda each: len(each[0].environment.versions.items() & here.versions.items()))
+    return max(alike, key=lambda each: len(_environment(each).versions.items() & here.versions.items()))
 
 
-def _to_try(faults: Sequence[Fault], chosen: TargetSpec | None) -> list[Fault]:
-    return [fault for fault in faults if not _why_left_out(fault, chosen)]
-
-
-def _left_out(faults: Sequence[Fault], chosen: TargetSpec | None) -> list[ReplayedFault]:
-    return [
-        ReplayedFault(fault, why_untried=why) for fault in faults if (why := _why_left_out(fault, chosen))
-    ]
-
-
-def _why_left_out(fault: Fault, chosen: TargetSpec | None) -> str:
-    if fault.withdrawn:
-        return f"it is withdrawn: {fault.withdrawn}"
-    if chosen is not None and chosen.label != fault.target:
-        return f"it is a fault of {fault.target}, not of {chosen.label}"
-    return ""
+def _sorted_out(
+    faults: Sequence[Fault], chosen: TargetSpec | None
+) -> tuple[list[Fault], list[ReplayedFault]]:
+    """Those to try, and the others."""
+    own, others = [], []
+    for fault in faults:
+        why = (
+            f"it is a fault of {fault.target}, not of {chosen.label}"
+            if chosen and chosen.label != fault.target
+            else ""
+        )
+        if why := f"it is withdrawn: {fault.withdrawn}" if fault.withdrawn else why:
+            others.append(ReplayedFault(fault, {}, why_untried=why, is_wanted=False))
+        else:
+            own.append(fault)
+    return own, others

@@ -3,16 +3,16 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
+from convfuzz.corpus import upgrades
 from convfuzz.corpus.marks import covering_marks
 from convfuzz.corpus.store import Corpus, no_collection
 from convfuzz.errors import UserError, suggest
+from convfuzz.history.history import History
 from convfuzz.records.fault import Fault, Hits, MarkState
-from convfuzz.records.finding import Finding
 from convfuzz.records.kind import Kind
-from convfuzz.records.region import Region
 from convfuzz.records.run import best_rank
-from convfuzz.regions.conditions import nonsense_in
 from convfuzz.sameness.grouping import Grouping
+from convfuzz.words import counted
 
 # With more faults than this, a message doesn't name them all.
 _MOST_NAMED = 8
@@ -21,8 +21,17 @@ _MOST_NAMED = 8
 @no_collection()
 def faults(corpus: Corpus) -> list[Fault]:
     """Worst first: by kind, harm and hits. Then come the ignored ones, and then the withdrawn."""
-    grouped, hits = grouping(corpus), corpus.hits()
-    marks = covering_marks(grouped, corpus.marks())
+    # A finding is stored before what refers to it, so it is read after that.
+    hits, stored_marks, replays = corpus.hits(), corpus.marks(), corpus.replays()
+    grouped = grouping(corpus)
+    marks = covering_marks(grouped, upgrades.with_covers(stored_marks, list(grouped.findings.values())))
+    if (
+        lost := {*hits, *(each.finding for each in stored_marks), *(each.finding for each in replays)}
+        - grouped.findings.keys()
+    ):
+        corpus.damaged["findings/"] = (
+            f"other rows refer to {counted(len(lost), 'finding')} that it lacks, such as {min(lost)}"
+        )
     found = [
         dataclasses.replace(
             fault,
@@ -39,9 +48,12 @@ def faults(corpus: Corpus) -> list[Fault]:
 def grouping(corpus: Corpus, target: str | None = None) -> Grouping:
     """The corpus's findings, or one target's, joined and split as its links and replays say."""
     findings = (each for each in corpus.findings() if target in (None, each.environment.target))
-    return Grouping(
-        (_with_usable_region(corpus, each) for each in findings), corpus.links(), corpus.replays()
-    )
+    return Grouping(findings, corpus.links(), corpus.replays())
+
+
+@no_collection()
+def history(corpus: Corpus) -> History:
+    return History(corpus.sightings(), corpus.replays())
 
 
 def find(corpus: Corpus, id: str) -> Fault:
@@ -67,14 +79,6 @@ def pick(known: Sequence[Fault], id: str, location: str) -> Fault:
 def matching(known: Iterable[Fault], id: str) -> list[Fault]:
     start = id.strip().lower()
     return [fault for fault in known if start and any(name.startswith(start) for name in fault.ids)]
-
-
-def _with_usable_region(corpus: Corpus, finding: Finding) -> Finding:
-    """An edited file can hold samples that no sweep gives, such as a word for a size."""
-    if problem := nonsense_in(finding):
-        corpus.damaged[f"the region of {finding.id}"] = f"it makes no sense: {problem}"
-        return dataclasses.replace(finding, region=Region())
-    return finding
 
 
 def _order(fault: Fault) -> tuple[object, ...]:

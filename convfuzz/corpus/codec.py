@@ -60,7 +60,7 @@ def _listed(item: Codec, count: int | None = None) -> Codec:
     return Codec(pa.list_(item.type), lambda values: [item.encode(value) for value in values], decode)
 
 
-def _time(value: int | datetime) -> datetime:
+def time_of(value: int | datetime) -> datetime:
     """`rows_of` leaves a column of times as numbers, but not a time within a column."""
     return value.astimezone(UTC) if isinstance(value, datetime) else _EPOCH + timedelta(microseconds=value)
 
@@ -78,7 +78,7 @@ _FIXED: dict[Any, Codec] = {
     int: Codec(pa.int64(), int, _checked(int)),
     float: Codec(pa.float64(), float, _checked(float)),
     bool: Codec(pa.bool_(), bool, _checked(bool)),
-    datetime: Codec(_TIME, _checked(datetime), _time),
+    datetime: Codec(_TIME, _checked(datetime), time_of),
     Case: Codec(pa.string(), str, lambda line: _parsed(_TEXT.decode(line))),
     # A sweep's values are numbers, words or switches, and JSON keeps them apart in one column.
     tuple[Value, SampleStatus]: Codec(

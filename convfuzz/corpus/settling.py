@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from convfuzz.corpus.store import Corpus
-from convfuzz.history.table import as_result, met_again
+from convfuzz.history.history import met_again
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.signing import Signer
 from convfuzz.triage.investigate import Dismissed, investigate
 
 
@@ -16,6 +18,7 @@ def settle(
     """What each failure turned out to be, as soon as that is stored."""
     here = sandbox.environment
     known = {each.id: each for each in corpus.findings() if each.environment.target == here.target}
+    signer = Signer(known.values())
     # Stored first, so that an interruption loses none.
     corpus.add_pending(each for each in failures if each.environment.id == here.id)
     for failure in failures:
@@ -25,10 +28,11 @@ def settle(
             if failure.environment.id == here.id and not found.untried:
                 corpus.dismiss([(failure.id, found.reason)])
         else:
+            found = signer.sign(Known(found))
             if found != known.get(found.id):
                 known[found.id] = found
                 corpus.add_findings([found])
             elif not sandbox.spec.kind.is_library:  # Its file may be an earlier one, restored.
-                corpus.add_replays([met_again(as_result(found))])
+                corpus.add_replays([met_again(found, here)])
             corpus.add_hits([(replace(failure, history=()), found.id)])
         yield found

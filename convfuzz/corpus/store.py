@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from convfuzz.corpus import tables
+from convfuzz.corpus import tables, upgrades
 from convfuzz.corpus.codec import codec, rows_of
 from convfuzz.corpus.compaction import TIDY_EVERY, tidy
 from convfuzz.corpus.files import (
@@ -26,16 +26,19 @@ from convfuzz.corpus.files import (
     keys_of,
     sorted_keys,
 )
-from convfuzz.corpus.folder import CorpusWriteError, Folder, cause
+from convfuzz.corpus.folder import CorpusWriteError, Entry, Folder, cause
 from convfuzz.corpus.hit_counts import count_hits
+from convfuzz.corpus.replays import latest_replays, replay_rows
 from convfuzz.corpus.tables import FORMAT, TABLES, TENSORS, Row, Table
 from convfuzz.errors import UserError
 from convfuzz.records.checkpoint import Checkpoint
 from convfuzz.records.fault import Hits, Mark
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.link import Link
+from convfuzz.records.region import Region
 from convfuzz.records.replay import Replay
 from convfuzz.records.stamps import now
+from convfuzz.regions.conditions import nonsense_in
 from convfuzz.shipped import shipped
 
 __all__ = ["SHIPPED", "Corpus", "CorpusWriteError"]
@@ -47,7 +50,7 @@ _MARKER_TEXT = b"This folder is a convfuzz corpus. The name of this file gives i
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 _KEY = re.compile(r"[0-9a-f]{16}")
 # Page checksums leave out a file's footer. These tables are small enough to check in full at each reading.
-_SMALL = (tables.FINDINGS, tables.MARKS, tables.LINKS, tables.REPLAYS)
+_SMALL = (tables.FINDINGS, tables.MARKS, tables.LINKS)
 # A writer remembers the failures that its latest writes settled, and drops them as it tidies `pending`.
 _SETTLED_WRITES = 16 * TIDY_EVERY
 _Record = TypeVar("_Record")
@@ -65,6 +68,9 @@ class Corpus:
         self._stored_at = now()
         self._decoded_findings: dict[str, dict[str, Any]] = {}
         """By file and key. A file never changes, and decoding a finding takes long."""
+        self._replays: tuple[list[Entry], list[Replay]] = [], []
+        """The files that were last read, and what they gave."""
+        self._has_signed = False
         self._settled: deque[Keys] = deque(maxlen=_SETTLED_WRITES)
 
     @classmethod
@@ -84,7 +90,7 @@ class Corpus:
             raise NewerFormat(folder.location, max(versions))
         if write:
             folder.publish(f"format-{FORMAT}", _MARKER_TEXT)
-        elif not exists or (names and not versions and names.isdisjoint(table.name for table in TABLES)):
+        elif not versions and names.isdisjoint(table.name for table in TABLES):
             raise UserError(
                 f"There is no corpus at {folder.location}. Start one with `convfuzz run`, name another with "
                 "--corpus, or see the faults that come with convfuzz with --corpus shipped."
@@ -99,6 +105,7 @@ class Corpus:
     def add_findings(self, findings: Iterable[Finding]) -> None:
         """An id that is stored again takes the newest contents, and keeps its oldest `found_at`."""
         if listed := list(findings):
+            self._store_signatures()
             self._add(tables.FINDINGS, tables.finding_rows(listed, [self._tick() for _ in listed]))
 
     def add_pending(self, failures: Iterable[Failure]) -> None:
@@ -118,6 +125,7 @@ class Corpus:
             self._add(tables.DISMISSED, tables.dismissed_rows(listed))
 
     def add_mark(self, mark: Mark) -> None:
+        self._store_signatures()
         self._add(tables.MARKS, tables.record_rows(tables.MARKS, [mark]))
 
     def add_links(self, links: Iterable[Link]) -> None:
@@ -127,7 +135,7 @@ class Corpus:
 
     def add_replays(self, replays: Iterable[Replay]) -> None:
         if listed := list(replays):
-            self._add(tables.REPLAYS, tables.record_rows(tables.REPLAYS, listed))
+            self._add(tables.REPLAYS, replay_rows(listed))
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._add(tables.CHECKPOINTS, tables.record_rows(tables.CHECKPOINTS, [checkpoint]))
@@ -147,7 +155,7 @@ class Corpus:
         return [name[:-4] for name in names if name.endswith(".npz") and _DIGEST.fullmatch(name[:-4])]
 
     def findings(self) -> list[Finding]:
-        """One for each id, oldest first."""
+        """One for each id, oldest first. Each has its signature."""
         versions = defaultdict(list)
         for finding in self.sightings():
             versions[finding.id].append(finding)
@@ -157,17 +165,11 @@ class Corpus:
             else stored[0]
             for stored in versions.values()
         ]
-        return sorted(merged, key=lambda finding: (finding.found_at, finding.id))
+        return upgrades.signed(sorted(merged, key=lambda finding: (finding.found_at, finding.id)))
 
     def sightings(self) -> list[Finding]:
         """Each finding as often as it was stored, in that order: one id may have several environments."""
-
-        def decode(row: Row) -> tuple[datetime, Finding]:
-            return codec(datetime).decode(row["stored_at"]), codec(Finding).decode(row)
-
-        columns = ["row_id", "stored_at", *(field.name for field in dataclasses.fields(Finding))]
-        stored = self._read(tables.FINDINGS, decode, columns=columns)
-        return [finding for _, finding in sorted(stored, key=lambda pair: pair[0])]
+        return [finding for _, finding in self._stored_findings()]
 
     def pending_keys(self) -> Keys:
         """The ids of the unsettled failures as sorted numbers: cheap, however many there are."""
@@ -197,7 +199,24 @@ class Corpus:
         return sorted(self._read(tables.LINKS, codec(Link).decode), key=lambda link: link.at)
 
     def replays(self) -> list[Replay]:
-        return sorted(self._read(tables.REPLAYS, codec(Replay).decode), key=lambda replay: replay.at)
+        """Without those that a later one has outdated, and without the libraries of their environments."""
+        if (entries := self.files.of(tables.REPLAYS)) != self._replays[0]:
+            with no_collection():
+                self._replays = entries, latest_replays(self.files)
+        return self._replays[1]
+
+    def targets(self) -> set[str]:
+        """The labels of the targets that have findings or pending failures."""
+
+        def read(file: Any, _: str) -> Any:
+            return file.read(["target"])["target"].unique().to_pylist()
+
+        return {
+            label
+            for table in (tables.FINDINGS, tables.PENDING)
+            for found in self.files.scan(table, read)
+            for label in found
+        }
 
     def checkpoints(self, campaign: str | None = None, *, most: int | None = None) -> list[Checkpoint]:
         """With `most`, no more than that of each campaign: evenly spread, and always with its last."""
@@ -219,6 +238,37 @@ class Corpus:
     def require_writable(self) -> None:
         if not self.writable:
             raise CorpusWriteError(f"The corpus {self.location} is open for reading only.")
+
+    def _store_signatures(self) -> None:
+        """Stores the signatures that older rows lack, before a mark or a finding can come to rest on them."""
+        if not self._has_signed:
+            latest = {each.id: (at, each) for at, each in self._stored_findings()}
+            if lacking := {id: pair for id, pair in latest.items() if not pair[1].signature}:
+                found = [
+                    dataclasses.replace(each, found_at=lacking[each.id][1].found_at)
+                    for each in self.findings()
+                    if each.id in lacking
+                ]
+                times = [lacking[each.id][0] + timedelta(microseconds=1) for each in found]
+                self._add(tables.FINDINGS, tables.finding_rows(found, times))
+        self._has_signed = True
+
+    def _stored_findings(self) -> list[tuple[datetime, Finding]]:
+        def decode(row: Row) -> tuple[datetime, Finding]:
+            finding = upgrades.with_links(codec(Finding).decode(row), row.get("same_as"))
+            # An edited file can hold samples that no sweep gives, such as a word for a size.
+            if problem := nonsense_in(finding):
+                self.damaged[f"the region of {finding.id}"] = f"it makes no sense: {problem}"
+                finding = dataclasses.replace(finding, region=Region())
+            return codec(datetime).decode(row["stored_at"]), finding
+
+        columns = [
+            "row_id",
+            "stored_at",
+            *upgrades.RETIRED_COLUMNS,
+            *(each.name for each in dataclasses.fields(Finding)),
+        ]
+        return sorted(self._read(tables.FINDINGS, decode, columns=columns), key=lambda pair: pair[0])
 
     def _tick(self) -> datetime:
         """The time, but later at each call, even if the clock is set back."""

@@ -14,6 +14,7 @@ import pyarrow as pa
 from convfuzz.case.case import Case
 from convfuzz.case.keys import COLUMNS
 from convfuzz.corpus.codec import codec, text
+from convfuzz.corpus.upgrades import RETIRED_COLUMNS
 from convfuzz.records.checkpoint import Checkpoint
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Mark
@@ -23,7 +24,7 @@ from convfuzz.records.plan import Plan
 from convfuzz.records.replay import Replay
 from convfuzz.records.run import Run, Verdict
 
-FORMAT = 2
+FORMAT = 3
 Row = dict[str, Any]
 
 
@@ -54,13 +55,18 @@ _FAILURE = {
 }
 _HISTORY = codec(tuple[Case, ...])
 
-FINDINGS = _table("findings", "row_id", {"id": _WORD, **_RUN, **_columns_of(Finding), "stored_at": _TIME})
+FINDINGS = _table(
+    "findings", "row_id", {"id": _WORD, **_RUN, **_columns_of(Finding), **RETIRED_COLUMNS, "stored_at": _TIME}
+)
 HITS = _table("hits", "id", {"finding": _WORD, **_FAILURE})
-PENDING = _table("pending", "id", {**_FAILURE, "history": _HISTORY.type})
+PENDING = _table("pending", "id", {**_FAILURE, "history": _HISTORY.type, "regressed": pa.bool_()})
 DISMISSED = _table("dismissed", "id", {"reason": _WORD})
 MARKS = _table("marks", "row_id", _columns_of(Mark))
 LINKS = _table("links", "row_id", _columns_of(Link))
-REPLAYS = _table("replays", "row_id", _columns_of(Replay))
+_REPLAY = {name: kind for name, kind in _columns_of(Replay).items() if name not in ("outcome", "flaky")}
+REPLAYS = _table(
+    "replays", "row_id", {**_REPLAY, "status": _WORD, "all_pass": pa.bool_(), "unlike": pa.bool_()}
+)
 CHECKPOINTS = _table("checkpoints", "row_id", _columns_of(Checkpoint))
 # Whatever a row refers to comes before it, so a merge that stops halfway leaves nothing dangling.
 TABLES = (FINDINGS, HITS, DISMISSED, PENDING, MARKS, LINKS, REPLAYS, CHECKPOINTS)
@@ -69,7 +75,10 @@ TENSORS = "tensors"
 
 def record_rows(table: Table, records: Sequence[Any]) -> Any:
     """For the tables whose columns are just the fields of a record."""
-    rows = [codec(record.__class__).encode(record) for record in records]
+    return keyed_rows(table, [codec(record.__class__).encode(record) for record in records])
+
+
+def keyed_rows(table: Table, rows: Sequence[Row]) -> Any:
     return pa.Table.from_pylist([{"row_id": _row_id(row), **row} for row in rows], table.schema)
 
 
@@ -80,6 +89,7 @@ def finding_rows(findings: Sequence[Finding], stored_at: Sequence[datetime]) -> 
     ]
     columns = {name: [row[name] for row in rows] for name in rows[0]}
     columns |= _run_columns(findings) | {"row_id": list(map(_row_id, rows))}
+    columns |= dict.fromkeys(RETIRED_COLUMNS, [None] * len(rows))
     return pa.Table.from_pydict(columns, FINDINGS.schema)
 
 
@@ -89,8 +99,9 @@ def hit_rows(pairs: Sequence[tuple[Failure, str]]) -> Any:
 
 
 def pending_rows(failures: Sequence[Failure]) -> Any:
+    columns = _failure_columns(failures) | {"regressed": [failure.regressed for failure in failures]}
     histories = [_HISTORY.encode(failure.history) for failure in failures]
-    return pa.Table.from_pydict(_failure_columns(failures) | {"history": histories}, PENDING.schema)
+    return pa.Table.from_pydict(columns | {"history": histories}, PENDING.schema)
 
 
 def dismissed_rows(pairs: Sequence[tuple[str, str]]) -> Any:
@@ -103,7 +114,9 @@ def failure_of(row: Row) -> Failure:
     run = Run(case, Plan(word(row["plan"])), Verdict(row["verdict"]), word(row["detail"]), row["rank"])
     environment = codec(Environment).decode(row["environment"])
     history = _HISTORY.decode(row.get("history") or [])
-    return Failure(run, environment, word(row["campaign"]), float(row["met_after"]), history)
+    return Failure(
+        run, environment, word(row["campaign"]), float(row["met_after"]), history, bool(row.get("regressed"))
+    )
 
 
 def _row_id(row: Row) -> str:

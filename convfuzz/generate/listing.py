@@ -18,6 +18,8 @@ Grid = tuple[tuple[str, ...], ...]
 @dataclass(frozen=True)
 class Listing:
     grids: tuple[Grid, ...] = ()
+    lines: tuple[str, ...] = ()
+    """The cases that are listed one by one. They are the first grid too."""
 
     def __len__(self) -> int:
         return sum(map(_size, self.grids))
@@ -44,7 +46,7 @@ def read_listing(config: Table) -> Listing:
     for grid in grids:
         for i in range(_size(grid)):
             _case(grid, i)
-    return Listing(tuple(grids))
+    return Listing(tuple(grids), grids[0][0] if "cases" in config else ())
 
 
 def _size(grid: Grid) -> int:

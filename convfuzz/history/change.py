@@ -1,26 +1,25 @@
-"""What an upgrade from one build to another does to each fault, and the verdict that sums that up."""
+"""What changes between two builds, for a finding and for a fault, and the verdict that sums that up."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from convfuzz.records.fault import Fault
-from convfuzz.records.replay import Replay, ReplayStatus
-from convfuzz.sameness.signature import signature
+from convfuzz.records.replay import Outcome, Replay
+from convfuzz.words import counted
 
 Results = Mapping[str, Replay]
 """What one build makes of findings, by their ids."""
 
 
-class Effect(StrEnum):
-    """Of an upgrade on a finding. A fault takes the first of these that any of its findings has."""
+class Change(StrEnum):
+    """From an old build to a new one. A fault has the first of these that any of its findings has."""
 
     REGRESSION = "regression"
-    """Right on every plan of the old build, and failing on the new one, be it on a plan that is new."""
+    """A case fails on the new build and is right on the old one, be it on a plan that is new."""
     UNDECIDED = "undecided"
-    """Failing on the new build, and the old one gave no verdict."""
+    """It fails on the new build. The old one gave no verdict, or failed in another way."""
     STILL_FAILING = "still failing"
     FIXED = "fixed"
     PLAN_GONE = "plan gone"
@@ -30,53 +29,55 @@ class Effect(StrEnum):
     """The new build gave no verdict."""
 
 
-def recurs(result: Replay | None) -> bool:
-    return result is not None and result.status.fails
+def change(old: Outcome, new: Outcome) -> Change:
+    if new.fails:
+        return Change.REGRESSION if old.is_right else Change.STILL_FAILING if old is new else Change.UNDECIDED
+    if not new.is_right:
+        return Change.UNTRIED
+    if not old.fails:
+        return Change.PASSES
+    return Change.FIXED if new is Outcome.PASSES else Change.PLAN_GONE
 
 
-def is_right(result: Replay | None) -> bool:
-    """Whether the finding's own plan passes its cases or, where that plan doesn't run them, every other."""
-    return result is not None and (result.status is ReplayStatus.FIXED or result.all_pass)
+def finding_change(old: Replay | None, new: Replay | None) -> Change:
+    """A regression belongs to a case, so one of a finding's cases shows it even if another fails on both."""
+    cases = [(old.smallest, new.smallest), (old.original, new.original)] if old and new else []
+    if any(before.is_right and after.fails for before, after in cases):
+        return Change.REGRESSION
+    return change(old.outcome if old else Outcome.UNKNOWN, new.outcome if new else Outcome.UNKNOWN)
 
 
-def has_verdict(result: Replay | None) -> bool:
-    return recurs(result) or is_right(result)
+def fault_change(fault: Fault, old: Results, new: Results) -> Change:
+    """A fault isn't called fixed while one of its cases couldn't be run."""
+    results = [new[id] for id in fault.ids if id in new]
+    if any(each.is_unrun for each in results) and not any(each.outcome.fails for each in results):
+        return Change.UNTRIED
+    return gravest(finding_change(old.get(id), new.get(id)) for id in fault.ids)
 
 
-def finding_effects(fault: Fault, old: Results, new: Results) -> dict[str, Effect]:
-    """By the id of each finding. Only a signature speaks for another finding here, never a link."""
-    effects = {finding.id: _effect(old.get(finding.id), new.get(finding.id)) for finding in fault.findings}
-    if any(new[id].is_unrun for id in effects if id in new):
-        effects = {id: each if recurs(new.get(id)) else Effect.UNTRIED for id, each in effects.items()}
-    if Effect.UNDECIDED in effects.values():
-        had = {
-            signature(each) for each in fault.findings if recurs(old.get(each.id)) and not old[each.id].unlike
-        }
-        for each in fault.findings:
-            if effects[each.id] is Effect.UNDECIDED and not new[each.id].unlike and signature(each) in had:
-                effects[each.id] = Effect.STILL_FAILING
-    return effects
+def gravest(changes: Iterable[Change]) -> Change:
+    return min(changes, key=list(Change).index)
 
 
-def fault_effect(fault: Fault, old: Results, new: Results) -> Effect:
-    return worst(finding_effects(fault, old, new).values())
+@dataclass(frozen=True)
+class Trial:
+    """A fault on the build under test, beside the older builds that it is held against."""
 
+    fault: Fault
+    results: Results
+    olds: Sequence[Results] = ()
 
-def worst(effects: Iterable[Effect]) -> Effect:
-    return min(effects, key=list(Effect).index)
+    @property
+    def change(self) -> Change | None:
+        """None without an older build."""
+        return (
+            gravest(fault_change(self.fault, old, self.results) for old in self.olds) if self.olds else None
+        )
 
-
-def _effect(old: Replay | None, new: Replay | None) -> Effect:
-    if new is not None and recurs(new):
-        if is_right(old):
-            return Effect.REGRESSION
-        same_way = old is not None and recurs(old) and old.unlike == new.unlike
-        return Effect.STILL_FAILING if same_way else Effect.UNDECIDED
-    if new is None or not is_right(new):
-        return Effect.UNTRIED
-    if not recurs(old):
-        return Effect.PASSES
-    return Effect.FIXED if new.status is ReplayStatus.FIXED else Effect.PLAN_GONE
+    def change_of(self, id: str) -> Change | None:
+        """That of one finding."""
+        changes = [finding_change(old.get(id), self.results.get(id)) for old in self.olds]
+        return gravest(changes) if changes else None
 
 
 @dataclass(frozen=True)
@@ -84,40 +85,33 @@ class Upgrade:
     old: str
     new: str
     """The two builds in words, such as "onednn 3.2.0" and "3.13.4 on" a device."""
-    effects: Mapping[str, Effect]
+    changes: Mapping[str, Change]
     """By the id of each fault."""
 
-    def ids(self, effect: Effect) -> list[str]:
-        return [id for id, each in self.effects.items() if each is effect]
+    def ids(self, wanted: Change) -> list[str]:
+        return [id for id, each in self.changes.items() if each is wanted]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(self.changes.values())
+        return {
+            "regressions": found[Change.REGRESSION],
+            "fixed": found[Change.FIXED],
+            "unchanged": found[Change.STILL_FAILING] + found[Change.PASSES],
+            "undecided": found[Change.UNDECIDED],
+            "plan_gone": found[Change.PLAN_GONE],
+            "untried": found[Change.UNTRIED],
+        }
 
     @property
     def verdict(self) -> str:
         """Such as "2 regressions, 1 fixed, 5 unchanged"."""
         counts = self.counts
-        parts = [
-            f"{counts['regressions']:,} regression{'s' * (counts['regressions'] != 1)}",
-            f"{counts['fixed']:,} fixed",
-            f"{counts['unchanged']:,} unchanged",
-        ]
+        regressions = counted(counts["regressions"], "regression")
+        usual = f"{regressions}, {counts['fixed']:,} fixed, {counts['unchanged']:,} unchanged"
         rare = {"undecided": "undecided", "plan_gone": "whose plan is gone", "untried": "not tried"}
-        return ", ".join(parts + [f"{counts[key]:,} {words}" for key, words in rare.items() if counts[key]])
+        return usual + "".join(f", {counts[key]:,} {words}" for key, words in rare.items() if counts[key])
 
     @property
     def words(self) -> str:
         return f"{self.verdict}, from {self.old} to {self.new}."
-
-    @property
-    def counts(self) -> dict[str, int]:
-        tally = Counter(self.effects.values())
-        return {
-            "regressions": tally[Effect.REGRESSION],
-            "fixed": tally[Effect.FIXED],
-            "unchanged": tally[Effect.STILL_FAILING] + tally[Effect.PASSES],
-            "undecided": tally[Effect.UNDECIDED],
-            "plan_gone": tally[Effect.PLAN_GONE],
-            "untried": tally[Effect.UNTRIED],
-        }
-
-    @property
-    def record(self) -> dict[str, Any]:
-        return {"old": self.old, "new": self.new, "verdict": self.verdict, **self.counts}

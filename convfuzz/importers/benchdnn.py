@@ -23,7 +23,7 @@ _NOT_A_PROBLEM = re.compile(r"--(?:ip|pool|lrn|[bg]norm|resampling)\s|_verbose,|
 _FILE_NAME = re.compile(r"(?<=--batch=)(\S+)", re.IGNORECASE)
 # These steer the run or narrow the implementations. A case runs on all of them.
 _IGNORED = re.compile(
-    r"alg|(global-)?(skip-)?impl|engine|mode(-modifier)?|verbose|canonical|summary|start|fast-ref(-gpu)?|mem-check"
+    r"alg|(global-)?(skip-)?impl|mode(-modifier)?|verbose|canonical|summary|start|fast-ref(-gpu)?|mem-check"
     r"|(memory|stream)-kind|num-streams|perf-template|[\w-]+-per-prb|cold-cache|cpu-isa-hints|ctx-(init|exe)"
     r"|attr-(scratchpad|deterministic|same-pd-check)|allow-enum-tags-only|check-ref-impl|execution-mode"
 )

@@ -46,7 +46,7 @@ _LISTS = (
     "attr-fpmath",
     *_ONLY,
 )
-OPTIONS = (*_LISTS, "wtag", "match")
+OPTIONS = (*_LISTS, "wtag", "match", "engine")
 _TRANSPOSED = (
     "This looks like a transposed convolution, but is read as a plain one. "
     "If it is transposed, put --deconv in front of it."
@@ -63,6 +63,8 @@ def parse(text: str, note: Note) -> Iterator[Case]:
         raise InvalidCase(
             f"--{name[:40]} is no option that a case can stand for. {suggest(name[:40], OPTIONS)}"
         )
+    if options.pop("engine", "").startswith("gpu"):
+        note(onednn_problem.ON_GPU)
     if options.get("wtag", "") not in ("", "any"):
         note("--wtag is left out: the weights follow the case's layout.")
     if options.get("match"):
@@ -84,9 +86,9 @@ def parse(text: str, note: Note) -> Iterator[Case]:
             refusals.append(error)
     if not cases:
         raise InvalidCase(f"{hint} {refusals[0]}".strip())
-    if refusals:
-        note(f"Some of its problems are skipped. {refusals[0]}")
     yield from cases
+    if refusals:
+        raise InvalidCase(f"Some of its problems have no case. {refusals[0]}")
 
 
 def _case(descriptor: str, is_transposed: bool, option: dict[str, str], note: Note) -> Case:

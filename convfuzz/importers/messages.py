@@ -1,8 +1,8 @@
 """What the user hears about an input: each message once, with its file and line, and not too many."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from convfuzz.account import Account, Entry, Fate
 from convfuzz.errors import InvalidCase
 
 # About one screen. A long log may have thousands of convolutions that no case can stand for.
@@ -10,18 +10,13 @@ MAX_MESSAGES = 20
 _SKIPPED = "Skipped. "
 
 
-@dataclass
-class Skipped:
-    """How many records had no case, in all the inputs that were read to their end."""
-
-    records: int = 0
-
-
 class Messages:
     """Messages wait for the first case. If none comes, the reasons for skipping become the error."""
 
-    def __init__(self, name: str | None, has_lines: bool, warn: Callable[[str], None]) -> None:
-        self._name, self._has_lines, self._warn = name, has_lines, warn
+    def __init__(
+        self, name: str | None, has_lines: bool, warn: Callable[[str], None], account: Account
+    ) -> None:
+        self._name, self._has_lines, self._warn, self._account = name, has_lines, warn, account
         self._told: set[str] = set()
         self._waiting: list[tuple[int, str, str | None]] | None = []
         self._skipped = self._untold = 0
@@ -30,7 +25,9 @@ class Messages:
         return InvalidCase(self._placed(number, text))
 
     def skip(self, number: int, reason: str, file: str | None = None) -> None:
-        """A record has no case."""
+        """A record has no case, so it stays unchecked."""
+        place = f"{file or self._name or 'the text'}, line {number}"
+        self._account.add("case", Entry(Fate.UNCHECKED, reason), place)
         self._skipped += 1
         self.note(number, _SKIPPED + reason, file)
 
@@ -51,8 +48,7 @@ class Messages:
         for message in waiting or ():
             self._warn(self._placed(*message))
 
-    def finish(self) -> int:
-        """Returns how many records were skipped."""
+    def finish(self) -> None:
         more = f"Skipped {self._untold:,} more, {self._skipped:,} in all."
         if self._waiting and self._skipped:
             reasons = [
@@ -62,7 +58,6 @@ class Messages:
             raise InvalidCase("\n".join(reasons + [more] * bool(self._untold)))
         if self._untold:
             self._warn(f"{self._name}: {more}" if self._name else more)
-        return self._skipped
 
     def _placed(self, number: int, text: str, file: str | None = None) -> str:
         if name := file or self._name:

@@ -13,6 +13,7 @@ from convfuzz.importers.nearest import Nearest
 from convfuzz.importers.records import Note, number_format, real
 from convfuzz.importers.tensors import check_output
 
+ON_GPU = "This is for oneDNN's GPU engine, which convfuzz can't run: its target onednn runs on the CPU."
 ENTRY = r"(g|mb|[io][cdhw]|[kspd][dhw])(-?[0-9]{1,18})_?"
 _DEFAULT_BATCH = 2
 # With a slope of 0, an unused second parameter, and in older versions a scale of 1.

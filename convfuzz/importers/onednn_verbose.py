@@ -38,7 +38,11 @@ def _parse(text: str, note: Note) -> Iterator[Case]:
     memories = {name.lower(): (dtype.lower(), tag) for name, dtype, tag in _MEMORY.findall(text)}
     if len(fields) < _FIELDS or not memories.keys() >= {"src", "wei", "dst"}:
         raise InvalidCase("oneDNN's line is cut short or wrapped: it needs src, wei, dst and the sizes.")
-    _, primitive, _, direction, _, attributes, _, descriptor = (field.strip().lower() for field in fields)
+    engine, primitive, _, direction, _, attributes, _, descriptor = (
+        field.strip().lower() for field in fields
+    )
+    if engine.startswith("gpu"):
+        note(onednn_problem.ON_GPU)
     is_transposed = primitive == "deconvolution"
     case = onednn_problem.problem(descriptor, meaning("the pass", direction, _PASSES), is_transposed)
     case = case.replace(layout=_layout(memories["src"][1], memories["dst"][1], note))

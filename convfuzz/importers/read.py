@@ -10,13 +10,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from convfuzz.account import Account
 from convfuzz.case.case import Case
 from convfuzz.errors import InvalidCase, UserError
 from convfuzz.importers import miopen, onednn_verbose, theano
 from convfuzz.importers.benchdnn import BenchdnnReader
 from convfuzz.importers.cudnn_log import CudnnLogReader
 from convfuzz.importers.errata import ErrataReader
-from convfuzz.importers.messages import Messages, Skipped
+from convfuzz.importers.messages import Messages
 from convfuzz.importers.notation import find_case
 from convfuzz.importers.pytorch import PytorchReader
 from convfuzz.importers.pytorch_layers import LayerReader
@@ -52,12 +53,13 @@ _FORMATS = (
 
 
 def read_cases(
-    source: str, warn: Callable[[str], None] | None = None, skipped: Skipped | None = None
+    source: str, warn: Callable[[str], None] | None = None, account: Account | None = None
 ) -> Iterator[Case]:
     """The cases in `source`: a file's path, `-` for standard input, or the text itself.
 
     Case lines come as they are written, and each case of another format once. `warn` (by default, standard
-    error) hears of what is skipped or left out. A bad case line, or an input without a case, is an error.
+    error) hears of what is skipped or left out, and `account` gets what is skipped as unchecked.
+    A bad case line, or an input without a case, is an error.
     """
     name: str | None = source
     file = None
@@ -75,12 +77,13 @@ def read_cases(
     else:
         name = None
         lines = read_lines(io.BytesIO(os.fsencode(source)), "the text")
-    messages = Messages(name, "\n" in source.strip(), warn or (lambda text: print(text, file=sys.stderr)))
+    warn = warn or (lambda text: print(text, file=sys.stderr))
+    messages = Messages(name, "\n" in source.strip(), warn, account or Account())
     scan = _Scan(messages, file)
     for case in scan.cases(lines):
         messages.release()
         yield case
-    (skipped or Skipped()).records += messages.finish()
+    messages.finish()
     if scan.stray and scan.is_case_file:
         raise messages.error(scan.stray[0], _why_no_case(scan.stray[1]))
     if scan.found:
@@ -175,12 +178,12 @@ class _Scan:
             if not self._records.is_new(record.text):
                 continue
             notes: list[str] = []
+            cases: list[Case] = []
             try:
-                cases = list(record.parse(record.text, notes.append))
+                cases.extend(record.parse(record.text, notes.append))  # It may raise after some cases.
             except InvalidCase as error:
                 self._messages.skip(record.number, str(error), record.file)
-                continue
-            for note in notes:
+            for note in notes if cases else ():
                 self._messages.note(record.number, note, record.file)
             self.found = self.found or bool(cases)
             yield from (case for case in cases if self._cases.is_new(str(case)))

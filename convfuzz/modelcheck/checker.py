@@ -5,6 +5,7 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
+from convfuzz.account import Fate
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind, Fuse
 from convfuzz.modelcheck.calls import Call, Remedy, Runtime
@@ -13,7 +14,7 @@ from convfuzz.records.plan import Plan
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.process import SandboxDied
 from convfuzz.runner.sandbox import InternalError
-from convfuzz.triage.confirm import Dismissed, confirm
+from convfuzz.triage.checked import case_entry, rounds_to_the_reference
 
 # Equal terms don't cancel, so their sum outgrows a transform's bound. This value keeps it within f16's range.
 _EQUAL_TERMS = "const:0.03125"
@@ -48,7 +49,6 @@ class Checker:
     def __init__(self, sandboxes: Sandboxes) -> None:
         self.sandboxes = sandboxes
         self._results: dict[tuple[Case, Runtime, bool], CallResult] = {}
-        self._confirmed: dict[tuple[TargetSetup, Case], Run] = {}
 
     def result(self, call: Call) -> CallResult:
         key = (call.case, call.runtime, call.transposed)
@@ -86,10 +86,16 @@ class Checker:
         if runtime.has_autotuner:
             setup, runs = runtime.library_runs(self.sandboxes, own)
             for run in runs:
-                if (run := self._as_it_recurs(setup, run)).verdict.fails:
+                if run.verdict.fails:
                     return CallResult(Status.AUTOTUNER, run, setup, own, runtime.autotunes)
-            if runtime.autotunes and runs and not any(run.verdict is Verdict.PASS for run in runs):
-                return CallResult(Status.UNCHECKED, runs[0], setup, own)
+            if (
+                runtime.autotunes
+                and runs
+                and case_entry(setup.spec.label, own.case, runs).fate is Fate.UNCHECKED
+            ):
+                return CallResult(
+                    Status.UNCHECKED, max(runs, key=lambda run: run.cause.intermittent), setup, own
+                )
         return CallResult(Status.FINE, own, runtime.setup, own)
 
     def _own_run(self, call: Call) -> Run:
@@ -97,37 +103,12 @@ class Checker:
         tried: list[Run] = []
         for case in _attempts(call.case, tried):
             runs = call.runtime.own_runs(self.sandboxes, case, call.transposed)
-            confirmed = (self._as_it_recurs(call.runtime.setup, run) for run in runs)
-            tried.append(
-                min(confirmed, key=lambda run: (not run.verdict.fails, run.verdict is not Verdict.PASS))
-            )
-            if _rounds_to_the_reference(tried[-1]):
+            tried.append(min(runs, key=lambda run: (not run.verdict.fails, run.verdict is not Verdict.PASS)))
+            if rounds_to_the_reference(tried[-1]):
                 return replace(tried[-1], verdict=Verdict.PASS, detail="")
             if tried[-1].verdict.fails or tried[-1].verdict is Verdict.PASS:
                 return tried[-1]
         return tried[0]
-
-    def _as_it_recurs(self, setup: TargetSetup, run: Run) -> Run:
-        if not run.verdict.fails:
-            return run
-        if (setup, run.pinned) not in self._confirmed:
-            confirmed = confirm(self.sandboxes[setup], run)
-            self._confirmed[setup, run.pinned] = (
-                confirmed.inconclusive(run) if isinstance(confirmed, Dismissed) else confirmed.run
-            )
-        return self._confirmed[setup, run.pinned]
-
-
-def _rounds_to_the_reference(run: Run) -> bool:
-    """Whether integer sums are all right, though their bound was too wide to have noticed if they weren't."""
-    seen = run.evidence
-    if run.verdict is not Verdict.INCONCLUSIVE or seen is None or run.case.data_kind is not DataKind.INTS:
-        return False
-    return (
-        bool(seen.touched)
-        and not (seen.wrong or seen.unbounded)
-        and max(-seen.min_error, seen.max_error) < 0.5
-    )
 
 
 def _attempts(case: Case, tried: list[Run]) -> Iterator[Case]:
@@ -137,5 +118,5 @@ def _attempts(case: Case, tried: list[Run]) -> Iterator[Case]:
         # Where a library can't add the bias, a runtime does that itself.
         yield (case := case.replace(fuse="none"))
     evidence = tried[-1].evidence
-    if evidence and not evidence.wrong and case.data_kind is DataKind.INTS:
+    if evidence and not (evidence.wrong or tried[-1].cause.intermittent) and case.data_kind is DataKind.INTS:
         yield case.replace(data=_EQUAL_TERMS)

@@ -14,6 +14,8 @@ from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.run import Run
 from convfuzz.sameness.grouping import Grouping
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.signing import Signer
 from convfuzz.triage.explain import explain
 from convfuzz.triage.investigate import investigate
 
@@ -67,7 +69,8 @@ class FaultNamer:
         found = investigate(sandbox, Failure(run, sandbox.environment), known, _MINIMIZE_SECONDS)
         if not isinstance(found, Finding):
             return None
-        return self._fault_of(Grouping([*known, found]).with_finding(found.id))
+        signed = Signer(known).sign(Known(found))
+        return self._fault_of(Grouping([*known, signed]).with_finding(found.id))
 
     def _fault_of(self, finding_ids: Collection[str]) -> str | None:
         return next((fault.id for fault in self._shipped if set(fault.ids) & set(finding_ids)), None)

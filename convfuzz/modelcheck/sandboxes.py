@@ -8,6 +8,7 @@ from convfuzz.records.run import Run, by_rank
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
 from convfuzz.targets.spec import TargetSpec
+from convfuzz.triage.checked import checked_runs, screen
 
 # A framework's sandbox, and that of the library beneath it.
 _SHARING = 2
@@ -39,12 +40,14 @@ class Sandboxes:
         return self._open[setup]
 
     def runs(self, setup: TargetSetup, case: Case, launches: int = 1) -> list[Run]:
-        """On the offered plans that `case` selects, the first choice first."""
+        """Confirmed, on the offered plans that `case` selects, the first choice first."""
         if (setup, case) not in self._runs:
             sandbox = self[setup]
             # A call that passes may still have spoiled the heap.
             if setup.spec.kind.restarts_quickly:
                 sandbox.restart()
             sandbox.restart_if_spoiled(lambda run: not run.evidence)
-            self._runs[setup, case] = sorted(sandbox.run(case, OFFERED, repeats=launches), key=by_rank)
+            self._runs[setup, case] = sorted(
+                checked_runs(sandbox, screen(sandbox, case, OFFERED, launches)), key=by_rank
+            )
         return self._runs[setup, case]

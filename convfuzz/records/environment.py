@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 
 from convfuzz.records.stamps import short_hash
 
@@ -22,7 +23,7 @@ class Environment:
     unit: str = ""
     """Which GPU of its model this is (a hash of its UUID); empty on a CPU."""
 
-    @property
+    @cached_property
     def id(self) -> str:
         """The same for all machines of one kind."""
         return short_hash(self.target, self.device, json.dumps(self.versions, sort_keys=True))

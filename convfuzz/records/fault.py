@@ -34,7 +34,7 @@ class Mark:
     link: str = ""
     at: datetime = field(default_factory=now)
     covers: tuple[str, ...] = ()
-    """The ids of the fault's findings at that time. A mark in format 1 has none."""
+    """The ids of the fault's findings at that time."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from convfuzz.records.link import Link
 from convfuzz.records.plan import Plan
 from convfuzz.records.region import Region
 from convfuzz.records.run import Run
+from convfuzz.records.signature import LinkKey, Signature
 from convfuzz.records.stamps import now, short_hash
 
 
@@ -46,9 +47,12 @@ class Finding:
     manner: str = ""
     """For a function, how its result is off whatever the data, such as "off by 1 in every element"."""
     links: tuple[Link, ...] = ()
-    """To the findings that an experiment showed to have this one's cause."""
-    same_as: tuple[str, ...] = ()
-    """What format 1 has in place of `links`: the ids alone."""
+    """To the earlier findings that an experiment or a region showed to have this one's cause."""
+    signature: Signature | None = None
+    """None until `sameness.signing` has given it one, with its keys. Neither changes after that."""
+    keys: tuple[LinkKey, ...] = ()
+    beyond: str = ""
+    """The id of an earlier finding like it, if it fails where that passed, or fails in another way."""
     suspect_hardware: bool = False
     """Another GPU of the same model passes it."""
     baseline: str = ""
@@ -60,7 +64,9 @@ class Finding:
 
     @cached_property
     def id(self) -> str:
-        return short_hash(self.environment.target, self.run.verdict, str(self.run.pinned))
+        return short_hash(
+            self.environment.target, self.run.verdict, str(self.run.pinned), *filter(None, [self.beyond])
+        )
 
     @property
     def plans(self) -> tuple[Plan, ...]:
@@ -84,6 +90,8 @@ class Failure:
     met_after: float = 0.0
     history: tuple[Case, ...] = ()
     """What its process ran before it, oldest first. Kept only while it is pending."""
+    regressed: bool = False
+    """Whether the campaign's baseline passes its case. Likewise."""
 
     @property
     def id(self) -> str:

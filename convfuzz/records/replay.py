@@ -1,4 +1,4 @@
-"""The result of trying a stored finding again."""
+"""How a stored finding came out on one build."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,34 +9,39 @@ from convfuzz.records.run import Verdict
 from convfuzz.records.stamps import now
 
 
-class ReplayStatus(StrEnum):
-    REPRODUCED = "reproduced"
-    FIXED = "fixed"
-    FLAKY = "flaky"
-    NOT_APPLICABLE = "not-applicable"
+class Outcome(StrEnum):
+    """How a case on a plan comes out on a build. For a finding, that of the worst of its cases."""
 
-    @property
-    def fails(self) -> bool:
-        return self in (ReplayStatus.REPRODUCED, ReplayStatus.FLAKY)
+    FAILS = "fails"
+    FAILS_OTHERWISE = "fails otherwise"
+    """It fails, but not as the finding did. No mark covers that."""
+    PASSES = "passes"
+    OTHERS_PASS = "others pass"
+    """The plan doesn't run it here, and all that do are right."""
+    UNKNOWN = "unknown"
+
+    def __init__(self, value: str) -> None:
+        self.fails = value in ("fails", "fails otherwise")
+        self.is_right = value in ("passes", "others pass")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Replay:
-    """One finding in one environment. In format 1 a row stood for the whole fault that has this id."""
+    """One finding in one environment."""
 
     finding: str
     environment: Environment
-    status: ReplayStatus
+    outcome: Outcome
     detail: str = ""
     at: datetime = field(default_factory=now)
-    all_pass: bool = False
-    """Its cases pass on some plan here and fail on none, whether or not its own plan exists."""
+    flaky: bool = False
     verdict: Verdict | None = None
     """How it failed here; `inconclusive` if one of its cases couldn't be run, as for lack of memory."""
     rank: int | None = None
     """The best place at which the library offers a plan that fails so here."""
-    unlike: bool = False
-    """One of its cases fails here, but not as the finding did. No mark covers that."""
+    smallest: Outcome = Outcome.UNKNOWN
+    original: Outcome = Outcome.UNKNOWN
+    """If it fails: the outcomes of its smallest case and of the case that first failed. One may pass."""
     baseline_for: str = ""
     """The id of the environment whose --baseline this build was."""
     back_in: str = ""
@@ -46,3 +51,10 @@ class Replay:
     def is_unrun(self) -> bool:
         """Whether it may still fail here unseen, so that its fault can't be called fixed."""
         return self.verdict is Verdict.INCONCLUSIVE
+
+    @property
+    def status(self) -> str:
+        """The word that `replay` prints, and that a corpus stores."""
+        if self.outcome.fails:
+            return "flaky" if self.flaky else "reproduced"
+        return "fixed" if self.outcome is Outcome.PASSES else "not-applicable"

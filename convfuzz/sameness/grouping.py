@@ -1,7 +1,7 @@
-"""Joins findings into faults along their links, one finding at a time."""
+"""Joins signed findings into faults, by what is stored with them. No rule is applied here."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -9,12 +9,9 @@ from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
 from convfuzz.records.kind import Kind
 from convfuzz.records.link import Link, LinkSource
-from convfuzz.records.replay import Replay, ReplayStatus
-from convfuzz.sameness.links import LinkIndex
-from convfuzz.sameness.matching import Known
-from convfuzz.sameness.standing import lies_outside
-
-_RELEASED_EXPERIMENT = "the case halfway between the two fails too"
+from convfuzz.records.replay import Outcome, Replay
+from convfuzz.sameness.links import reason_of
+from convfuzz.sameness.standing import lies_outside, standing
 
 
 @dataclass
@@ -32,25 +29,23 @@ class _Group:
 class Grouping:
     """Findings as faults. A user's words and a partial fix overrule any other link; the later of those holds.
 
-    `words` are the joins and splits that users have stored.
+    `words` are the joins and splits that users have stored. `replays` are oldest first.
     """
 
     def __init__(
         self, findings: Iterable[Finding] = (), words: Iterable[Link] = (), replays: Iterable[Replay] = ()
     ) -> None:
-        self.known: dict[str, Known] = {}
-        """Each finding by its id."""
+        self.findings: dict[str, Finding] = {}
         self._groups: dict[str, _Group] = {}
-        self._index = LinkIndex()
+        self._holders: dict[Hashable, list[str]] = defaultdict(list)
+        """The findings that have each signature or key: one, unless they are kept apart."""
         self._refused: dict[tuple[str, str], Link] = {}
         self._count = 0
         oldest_first = sorted(findings, key=lambda each: (each.found_at, each.id))
         flaky = {finding.id for finding in oldest_first if finding.flaky}
-        latest = {(each.finding, each.environment.id): each for each in sorted(replays, key=lambda r: r.at)}
-        for (id, environment), replay in latest.items():
-            decisive = replay.status in (ReplayStatus.FIXED, ReplayStatus.REPRODUCED) and not replay.unlike
-            if decisive and id not in flaky:
-                self._group_of(id).replays[environment] = replay
+        for replay in replays:
+            if replay.outcome in (Outcome.PASSES, Outcome.FAILS) and replay.finding not in flaky:
+                self._group_of(replay.finding).replays[replay.environment.id] = replay
         for link in sorted(words, key=lambda link: (link.at, link.joins), reverse=True):
             if link.joins:
                 self._join(link, overrules_before=link.at)
@@ -63,28 +58,24 @@ class Grouping:
 
     def add(self, finding: Finding) -> bool:
         """Adds a finding, or new contents for one. Tells whether there is now one fault more."""
-        before, is_new = self._count, finding.id not in self.known
-        if not is_new:
-            finding = replace(finding, found_at=self.known[finding.id].finding.found_at)
-        known = self.known[finding.id] = Known(finding)
-        if is_new:
+        assert finding.signature
+        before, earlier = self._count, self.findings.get(finding.id)
+        self.findings[finding.id] = replace(finding, found_at=earlier.found_at) if earlier else finding
+        if not earlier:
             group = self._group_of(finding.id)
             self._count += not group.found
             group.found += 1
-
-        def link_to(other: str, reason: str, source: LinkSource) -> bool:
-            return self._join(Link(other, finding.id, reason, source, at=finding.found_at))
-
+        for key in (None, *finding.keys):
+            holders = self._holders[
+                (finding.signature.target, finding.signature.kind, key) if key else finding.signature
+            ]
+            why = (
+                (reason_of(key), LinkSource.SAMPLES) if key else ("the same signature", LinkSource.SIGNATURE)
+            )
+            if not any(self._join(Link(each, finding.id, *why, at=finding.found_at)) for each in holders):
+                holders.append(finding.id)
         for link in finding.links:
             self._join(link)
-        for other in finding.same_as:
-            link_to(other, _RELEASED_EXPERIMENT, LinkSource.EXPERIMENT)
-        for holders, source, reason in self._index.shared_keys(known):
-            # A key has several holders only once they are kept apart.
-            if not any(link_to(each.finding.id, reason, source) for each in holders):
-                holders.append(known)
-        for overlapping, reason in self._index.overlapping(known, self.are_one):
-            link_to(overlapping.finding.id, reason, LinkSource.SAMPLES)
         return self._count > before
 
     def are_one(self, id: str, other: str) -> bool:
@@ -92,13 +83,13 @@ class Grouping:
 
     def with_finding(self, id: str) -> list[str]:
         """The ids of all the findings of this one's fault."""
-        return [each for each in self._group_of(id).ids if each in self.known]
+        return [each for each in self._group_of(id).ids if each in self.findings]
 
     def faults(self) -> list[tuple[Finding, ...]]:
         """Each fault's findings, both from the oldest on."""
         groups: dict[int, list[Finding]] = defaultdict(list)
-        for known in sorted(self.known.values(), key=lambda each: (each.finding.found_at, each.finding.id)):
-            groups[id(self._groups[known.finding.id])].append(known.finding)
+        for finding in sorted(self.findings.values(), key=lambda each: (each.found_at, each.id)):
+            groups[id(self._groups[finding.id])].append(finding)
         return [tuple(findings) for findings in groups.values()]
 
     def described(self) -> list[Fault]:
@@ -112,9 +103,10 @@ class Grouping:
         for findings in self.faults():
             group = self._groups[findings[0].id]
             links = [*group.links, *apart[id(group)].values()]
-            standings = (self.known[each.id].standing for each in findings)
-            kind, promise = min(standings, key=lambda standing: list(Kind).index(standing.kind))
-            stored = tuple(link for link in links if link.one in self.known and link.other in self.known)
+            kind, promise = min(map(standing, findings), key=lambda each: list(Kind).index(each.kind))
+            stored = tuple(
+                link for link in links if link.one in self.findings and link.other in self.findings
+            )
             limit = "" if kind is Kind.DEFECT else str(promise)
             outside = frozenset(each.id for each in findings if lies_outside(each))
             faults.append(Fault(findings, links=stored, kind=kind, limit=limit, outside=outside))
@@ -140,7 +132,7 @@ class Grouping:
         large.links += [*small.links, link]
         large.apart += small.apart
         for environment, replay in small.replays.items():
-            if environment not in large.replays or replay.status.fails:
+            if environment not in large.replays or replay.outcome.fails:
                 large.replays[environment] = replay
         return True
 
@@ -150,15 +142,10 @@ class Grouping:
                 return split
         for environment in one.replays.keys() & other.replays.keys():
             fixed, failing = sorted(
-                (one.replays[environment], other.replays[environment]), key=lambda each: each.status.fails
+                (one.replays[environment], other.replays[environment]), key=lambda each: each.outcome.fails
             )
             at = max(fixed.at, failing.at)
-            if fixed.status is not failing.status and (ignored_before is None or at > ignored_before):
+            if fixed.outcome is not failing.outcome and (ignored_before is None or at > ignored_before):
                 reason = f"on {fixed.environment.label}, {fixed.finding} is fixed and {failing.finding} isn't"
                 return Link(fixed.finding, failing.finding, reason, LinkSource.REPLAY, False, at)
         return None
-
-
-def group(findings: Iterable[Finding]) -> list[tuple[Finding, ...]]:
-    """The faults that these findings make by themselves."""
-    return Grouping(findings).faults()

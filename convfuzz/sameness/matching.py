@@ -26,9 +26,9 @@ from convfuzz.sameness.needs import (
     needs_of,
     values_by_need,
 )
-from convfuzz.sameness.signature import signature
 from convfuzz.sameness.standing import promises_of, standing
-from convfuzz.sameness.symptoms import message
+from convfuzz.sameness.symptoms import message, symptom
+from convfuzz.targets.promises import Standing
 from convfuzz.targets.registry import kind_of
 
 # For these, a fault that needs one unusual value is taken to need just any.
@@ -38,18 +38,21 @@ _ANY_UNUSUAL = ("alpha", "beta", "fuse", "data")
 class Known:
     """A finding, with all that follows from it alone and is needed to compare it with others."""
 
-    def __init__(self, finding: Finding) -> None:
+    def __init__(self, finding: Finding, kind: Kind | None = None) -> None:
+        """`kind` overrules the one that follows from the finding."""
         self.finding, self.run = finding, finding.run
         self.needs = needs_of(finding)
         self.core = core(self.needs)
-        self.signature = signature(finding, self.needs)
-        self.standing = standing(finding)
-        kind = kind_of(finding.environment.target)
-        self.is_library, self.family = kind.is_library, kind.engine_family
+        self.target = finding.environment.target
+        self.standing = Standing(kind) if kind else standing(finding)
+        self.is_library, self.family = kind_of(self.target).is_library, kind_of(self.target).engine_family
         behind = finding.twins if self.run.plan.traits.delegates else ()
         failing = (run.plan for run in (self.run, *finding.siblings) if not run.plan.traits.delegates)
         self.engines = {self.family(plan.engine) for plan in [*failing, *behind] or [self.run.plan]}
         """The families of those that do the failing work, as against plans that only hand the case on."""
+        self.own_engines = self.engines if self.run.plan.traits.delegates else {self.family(self.run.engine)}
+        """Those of them on which it was minimized. Another engine may fail its case for another cause."""
+        self.symptom = symptom(self.run) + f" ({finding.manner})" * bool(finding.manner)
 
     @cached_property
     def is_distinctive(self) -> bool:
@@ -64,7 +67,7 @@ class Known:
         if not all(self._has(name, need, case, plan, values) for name, need in self.needs.items()):
             return False
         if self.standing.kind is Kind.MISSING_REFUSAL:
-            limits = promises_of(self.signature.target).limits_passed(case, self.run.plan)
+            limits = promises_of(self.target).limits_passed(case, self.run.plan)
             return self.standing.promise in limits
         if self.run.verdict is Verdict.IMPRECISE and self.is_library:
             return True  # Its neighbours pass or fail by chance.
@@ -91,7 +94,7 @@ class Known:
         if not self.is_library and run.cause.signal not in (0, self.run.cause.signal):
             return False
         if self.standing.kind is Kind.WITHDRAWN:
-            return promises_of(self.signature.target).standing(run) == self.standing
+            return promises_of(self.target).standing(run) == self.standing
         hidden = run.verdict is Verdict.WRONG and self.run.verdict is Verdict.UNWRITTEN and run.case.beta != 0
         return (run.verdict is self.run.verdict or hidden) and self.covers(run.case, run.plan, values)
 

@@ -7,7 +7,7 @@ from convfuzz.case.case import Case
 from convfuzz.records.finding import Finding
 from convfuzz.records.region import KNOB, SampleStatus
 from convfuzz.records.run import Verdict
-from convfuzz.regions.conditions import sampled
+from convfuzz.regions.conditions import sampled, value_text
 from convfuzz.regions.measures import least_failing
 from convfuzz.regions.parameters import AMOUNTS, unusual
 from convfuzz.targets.registry import kind_of
@@ -90,6 +90,10 @@ def distinctive(needs: Needs) -> Needs:
         or name.startswith(KNOB)
         or (isinstance(value, int) and value >= (LARGE if name in (*AMOUNTS, "groups") else _DISTINCTIVE))
     }
+
+
+def need_texts(needs: Needs) -> tuple[str, ...]:
+    return tuple(f"{name}={value_text(value)}" for name, value in sorted(needs.items()))
 
 
 def values_by_need(case: Case) -> dict[str, list[Value]]:

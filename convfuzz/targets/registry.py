@@ -57,6 +57,8 @@ def resolve(target: str | None, library: str | Path | None = None) -> TargetSpec
 def resolve_baseline(spec: TargetSpec, baseline: str | Path) -> TargetSpec:
     """The spec that --baseline gives: another build of the same target."""
     if spec.kind.is_users_code and Path(baseline).suffix == ".py":
+        if spec.home.endswith(".py") and Path(baseline).resolve() == Path(spec.home).resolve():
+            raise UserError(f"--baseline {baseline} is the file under test. Name its older version.")
         return _function_spec(_existing("--baseline", Path(baseline)), spec.name)
     if not spec.kind.main_file:
         raise UserError(

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
@@ -87,11 +88,16 @@ class TargetSpec:
     """Folders in which the function's module and its imports are looked for first."""
     published: str = ""
     """If `library` was fetched, its name for --library on any machine, such as cudnn==9.14.0.64."""
+    alias: str = ""
+    """The label of a function that a corpus knows under another than its own."""
 
     @property
     def label(self) -> str:
-        """The target as a corpus names it. It holds no path, so it is the same on every machine."""
-        return f"{self.kind.name}:{self.name}" if self.kind.is_users_code else self.kind.name
+        """The target as a corpus names it. It holds no folder, so it is the same on every machine."""
+        if not self.kind.is_users_code:
+            return self.kind.name
+        module = Path(self.home).stem if self.home.endswith(".py") else self.home
+        return self.alias or f"{self.kind.name}:{module}:{self.name}"
 
     @property
     def option(self) -> str:

@@ -1,33 +1,58 @@
-"""Asks the older build about a failing run, so that a regression isn't taken for an old fault beside it."""
+"""Asks a build about one case. A regression is a case that fails on the new build and is right on the old."""
 
+import filecmp
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 from convfuzz.case.case import Case
+from convfuzz.errors import UserError
+from convfuzz.records.environment import Environment
+from convfuzz.records.replay import Outcome
 from convfuzz.records.run import Run, Verdict
+from convfuzz.runner import deadline
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.standing import is_fault
 from convfuzz.targets.base import OFFERED
+from convfuzz.triage.confirm import FLAKY_TRIES
 
 CaseFilter = Callable[[Case], bool]
 
-# With these, a case can pass on one build and fail on another by chance, or each try takes a whole deadline.
-UNCOMPARED = (Verdict.IMPRECISE, Verdict.NONDETERMINISTIC, Verdict.HANG)
-# A case that outlasts so many deadlines is only left out, so it needs no more patience than a retest.
-_PATIENCE = 2.0
+# A pass counts only if it holds in so many launches. A case with more terms than this gets two.
+_SMALL_WORK = 2**24
+# Beside a case that hangs on the new build, one that outlasts so many deadlines is no pass.
+_HANG_PATIENCE = 2.0
+
+
+def require_two_builds(new: Environment, old: Environment) -> None:
+    """Refuses one library on both sides, where no regression could show. Two builds may state one version."""
+    if new.id == old.id and new.libraries and len(new.libraries) == len(old.libraries):
+        pairs = zip(new.libraries, old.libraries, strict=True)
+        if all(
+            one == other
+            or (Path(one).is_file() and Path(other).is_file() and filecmp.cmp(one, other, shallow=False))
+            for one, other in pairs
+        ):
+            raise UserError(f"The baseline is the very build that is under test: {new.label}. Name another.")
+
+
+def outcome_on(build: Sandbox, case: Case, patience: float = deadline.PATIENCE) -> Outcome:
+    """How a case comes out on its own plan or, if the build lacks that, on the plans that it offers."""
+    build.restart_if_spoiled(lambda run: not run.evidence)
+    for launches in (1, FLAKY_TRIES if case.work <= _SMALL_WORK else 2):
+        runs = build.run(case, OFFERED, patience=patience, repeats=launches)
+        if any(is_fault(build.spec.label, run) for run in runs):
+            return Outcome.FAILS
+        if case.plan and all(run.verdict is Verdict.UNSUPPORTED for run in runs):
+            others = outcome_on(build, case.replace(plan=None), patience)
+            return Outcome.OTHERS_PASS if others.is_right else others
+        if not any(run.verdict is Verdict.PASS for run in runs):
+            return Outcome.UNKNOWN
+    return Outcome.PASSES
 
 
 def spared_by(baseline: Sandbox, run: Run) -> CaseFilter | None:
-    """Tells the cases that don't fail on the baseline. None unless it passes the case of this failing run."""
-
-    @cache
-    def verdicts(case: Case) -> set[Verdict]:
-        """Of the case's own plan or, if the baseline lacks that, of those that it offers."""
-        baseline.restart_if_spoiled(lambda _: False)
-        found = {each.verdict for each in baseline.run(case, OFFERED, patience=_PATIENCE)}
-        return verdicts(case.replace(plan=None)) if case.plan and found == {Verdict.UNSUPPORTED} else found
-
-    def is_spared(case: Case) -> bool:
-        return not any(verdict.fails for verdict in verdicts(case))
-
-    passes = run.verdict not in UNCOMPARED and Verdict.PASS in verdicts(run.pinned) and is_spared(run.pinned)
-    return is_spared if passes else None
+    """Tells the cases that are right on the baseline. None unless the case of this failing run is one."""
+    patience = _HANG_PATIENCE if run.verdict is Verdict.HANG else deadline.PATIENCE
+    is_spared = cache(lambda case: outcome_on(baseline, case, patience).is_right)
+    return is_spared if is_spared(run.pinned) else None

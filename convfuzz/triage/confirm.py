@@ -8,7 +8,7 @@ from typing import NamedTuple
 from convfuzz.case.case import Case
 from convfuzz.oracle.bounds import on_integers
 from convfuzz.oracle.element import expected_at
-from convfuzz.records.run import Run, Verdict
+from convfuzz.records.run import Cause, Run, Verdict
 from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
@@ -58,7 +58,13 @@ class Dismissed(NamedTuple):
     def inconclusive(self, run: Run) -> Run:
         """The failing run as it is reported where nothing is stored."""
         detail, evidence = f"{run.verdict} once, but {self.reason}", None if self.untried else run.evidence
-        return replace(run, verdict=Verdict.INCONCLUSIVE, detail=detail, evidence=evidence)
+        return replace(
+            run,
+            verdict=Verdict.INCONCLUSIVE,
+            detail=detail,
+            evidence=evidence,
+            cause=Cause(intermittent=True),
+        )
 
 
 def confirm(sandbox: Sandbox, run: Run, history: Sequence[Case] = ()) -> Confirmed | Dismissed:

@@ -43,9 +43,7 @@ def ask_known(
     asked: set[str] = set()
     for _ in range(_MOST_ASKED):
         usable = (
-            each
-            for each in matcher.candidates(run)
-            if not each.finding.history and (each.finding.flaky or admits(each.run.pinned))
+            each for each in matcher.candidates(run) if not each.finding.history and admits(each.run.pinned)
         )
         if (known := next((each for each in usable if each.finding.id not in asked), None)) is None:
             break

@@ -31,6 +31,7 @@ from convfuzz.triage.minimize import build_up, minimize
 from convfuzz.triage.retest import SEEDS, Retester
 from convfuzz.triage.sampling import RegionSampler
 from convfuzz.triage.siblings import engine_behind, kernels_and_twins, other_plans
+from convfuzz.triage.variants import spread, spread_from, told_apart
 
 __all__ = ["Dismissed", "investigate"]
 
@@ -51,7 +52,7 @@ def investigate(
     """The finding that a failure shows. It is one of `known` if a few runs say that one explains it.
 
     Minimizing stops after `seconds`, with the smallest case so far; the rest takes up to as long again.
-    The finding's case is one that it `admits`, unless it fails only by chance.
+    The finding's case is one that it `admits`.
     """
     first = engine_behind(sandbox, failure.run) or failure.run
     # Whoever asks about a finding's own case wants it smaller still.
@@ -64,10 +65,14 @@ def investigate(
     finding = _new_finding(sandbox, start, failure, known, seconds, admits)
     if isinstance(finding, Dismissed):
         return finding
-    if explaining and finding.id == explaining.id:
-        finding = replace(finding, original=explaining.original)
-    elif explaining:
+    if explaining:
         finding = replace(finding, original=first.pinned)
+    # A case to which a fault has spread isn't shrunk, since that would lead back to the older finding.
+    while admits is bool and (found := spread(sandbox, finding, known, seconds * _LINKS_SHARE)):
+        wider = _new_finding(sandbox, found[1], replace(failure, run=found[1]), (), seconds, lambda _: False)
+        if isinstance(wider, Dismissed):
+            break
+        finding, run = spread_from(found[0], wider), found[1]
     return _having_met(sandbox, finding, failure.run, seconds) if run is first else finding
 
 
@@ -85,8 +90,7 @@ def _new_finding(
         kind, promise = promises_of(sandbox.environment.target).standing(confirmed.run)
         if kind is Kind.WITHDRAWN:
             return Dismissed(f"the library doesn't promise otherwise: {str(promise).rstrip('.')}")
-        allowed = bool if confirmed.flaky else admits
-        return _minimized(sandbox, confirmed, failure, known, seconds, allowed)
+        return _minimized(sandbox, confirmed, failure, known, seconds, admits)
 
     # The smallest case must recur in a fresh process. Where one is dear, the original is spared another.
     presumed = None if sandbox.spec.kind.restarts_quickly else presume(sandbox, start)
@@ -170,7 +174,7 @@ def _minimized(
         manner=manner,
         best_rank=best_rank([finding.best_rank, *(run.rank for run in siblings)]),
     )
-    finding = _having_met(sandbox, finding, min(reversed(stages), key=by_rank), seconds)
+    finding = _having_met(sandbox, told_apart(finding, known), min(reversed(stages), key=by_rank), seconds)
     return replace(finding, links=links_of(sandbox, finding, known, seconds * _LINKS_SHARE))
 
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from convfuzz.case.case import Case
 from convfuzz.records.finding import Finding
-from convfuzz.records.kind import Kind
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import Run, Verdict, best_rank
 from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
-from convfuzz.sameness.standing import promises_of
+from convfuzz.sameness.standing import is_fault
 from convfuzz.sameness.symptoms import could_share_a_cause, message, unrelated
 from convfuzz.targets.base import OFFERED, Scope
+from convfuzz.triage.baseline import outcome_on
 from convfuzz.triage.confirm import FLAKY_TRIES, recur, second_check_agrees
 from convfuzz.triage.explain import explain, fails_when_cured
 from convfuzz.triage.manner import manner_of
@@ -25,39 +25,53 @@ def replay_finding(sandbox: Sandbox, finding: Finding, others: Sequence[Finding]
     """`others` are the target's other findings, which may be why one of this one's cases still fails."""
     environment, target = sandbox.environment, finding.environment.target
     if environment.target != target:
-        return Replay(finding.id, environment, ReplayStatus.NOT_APPLICABLE, f"it is a fault of {target}")
-    known, promises = Known(finding), promises_of(target)
-    others = [each for each in others if each.id != finding.id]
+        return Replay(finding.id, environment, Outcome.UNKNOWN, f"it is a fault of {target}")
+    known, others = Known(finding), [each for each in others if each.id != finding.id]
     passing: list[Run] = []
     unrun: Run | None = None
-    all_pass, own_plan_passed = True, False
+    all_pass, own_passed = True, set[Case]()
     for case, run in _runs(sandbox, finding):
         own_plan = not case.plan or run.plan == case.plan
         if run.verdict is Verdict.PASS:
             passing.append(run)
-            own_plan_passed |= own_plan
+            own_passed.update([case] * own_plan)
         elif own_plan and run.is_unrun:
             unrun = run
-        elif run.verdict.fails and promises.standing(run).kind is not Kind.WITHDRAWN:
+        elif is_fault(target, run):
             all_pass = False
             if not second_check_agrees(run):
                 continue
             if _is_the_findings(sandbox, known, run, own_plan, others):
-                return _recurrence(sandbox, finding, run, was_fresh=own_plan and run.case == finding.run.case)
-            if own_plan and explain(sandbox, run, others) is None:
+                found = _recurrence(
+                    sandbox, finding, run, was_fresh=own_plan and run.case == finding.run.case
+                )
+            elif own_plan and explain(sandbox, run, others) is None:
                 found = _recurrence(sandbox, finding, run)
-                return replace(found, detail=f"now in another way: {found.detail}", unlike=True)
+                found = replace(
+                    found, outcome=Outcome.FAILS_OTHERWISE, detail=f"now in another way: {found.detail}"
+                )
+            else:
+                continue
+            seen = dict.fromkeys(own_passed, Outcome.PASSES) | {case: Outcome.FAILS}
+            if finding.original not in seen and not (
+                is_heavy(finding.original) or run.verdict is Verdict.HANG
+            ):
+                seen[finding.original] = outcome_on(sandbox, finding.original)
+            smallest, original = (
+                seen.get(each, Outcome.UNKNOWN) for each in (finding.run.pinned, finding.original)
+            )
+            return replace(found, smallest=smallest, original=original)
     if unrun:
         detail = f"{unrun.case} couldn't be run: {unrun.detail}"
-        return Replay(finding.id, environment, ReplayStatus.NOT_APPLICABLE, detail, verdict=unrun.verdict)
-    if own_plan_passed:
+        return Replay(finding.id, environment, Outcome.UNKNOWN, detail, verdict=unrun.verdict)
+    if own_passed:
         rest = "no other fails" if all_pass else "what else fails is another fault"
-        status, detail = ReplayStatus.FIXED, f"its own plan passes, and {rest} (runs: {len(passing)})"
+        outcome, detail = Outcome.PASSES, f"its own plan passes, and {rest} (runs: {len(passing)})"
     else:
         rest = f"; other plans pass (runs: {len(passing)})" if passing else ""
-        status = ReplayStatus.NOT_APPLICABLE
+        outcome = Outcome.OTHERS_PASS if all_pass and passing else Outcome.UNKNOWN
         detail = f"{finding.run.plan or 'its plan'} gives no verdict on its case here{rest}"
-    return Replay(finding.id, environment, status, detail, all_pass=all_pass and bool(passing))
+    return Replay(finding.id, environment, outcome, detail)
 
 
 def _runs(sandbox: Sandbox, finding: Finding) -> Iterator[tuple[Case, Run]]:
@@ -100,10 +114,7 @@ def _is_the_findings(
 
 def _recurrence(sandbox: Sandbox, finding: Finding, run: Run, *, was_fresh: bool = False) -> Replay:
     """The replay for a failing run: how often it fails, and how soon the library offers such a plan."""
-    status, words = (
-        ReplayStatus.REPRODUCED,
-        f"{run.verdict} on {run.plan or 'listing its plans'}: {run.detail}",
-    )
+    flaky, words = False, f"{run.verdict} on {run.plan or 'listing its plans'}: {run.detail}"
     if run.case != finding.run.case:
         words += f" (not its smallest case, but {run.case})"
     ranks = [run.rank if run.plan else 0]
@@ -112,9 +123,17 @@ def _recurrence(sandbox: Sandbox, finding: Finding, run: Run, *, was_fresh: bool
         again = recur(sandbox, run, history, was_fresh=was_fresh)
         if again is None or again.flaky:
             share = f"{again.recurred} of {again.attempts} tries" if again else "one try, and none after it"
-            status, words = ReplayStatus.FLAKY, f"{words} (in {share})"
+            flaky, words = True, f"{words} (in {share})"
         ranks += _offered_ranks(sandbox, finding, run) if ranks != [0] else []
-    return Replay(finding.id, sandbox.environment, status, words, verdict=run.verdict, rank=best_rank(ranks))
+    return Replay(
+        finding.id,
+        sandbox.environment,
+        Outcome.FAILS,
+        words,
+        flaky=flaky,
+        verdict=run.verdict,
+        rank=best_rank(ranks),
+    )
 
 
 def _offered_ranks(sandbox: Sandbox, finding: Finding, failing: Run) -> list[int | None]:

@@ -1,7 +1,7 @@
-"""A corpus's campaigns as their last checkpoints show them, and what each was the first to find."""
+"""A corpus's campaigns as their last checkpoints show them."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -11,10 +11,7 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.records.checkpoint import Checkpoint
 from convfuzz.records.fault import Fault
-from convfuzz.records.finding import Finding
-from convfuzz.records.replay import Replay
 from convfuzz.records.stamps import now
-from convfuzz.sameness.signature import signature
 
 # A running campaign writes a checkpoint every 30 s at least. The rest allows for clocks that differ.
 _SILENCE = timedelta(seconds=90)
@@ -96,36 +93,3 @@ def _state(checkpoint: Checkpoint) -> CampaignState | None:
         return restored(checkpoint)
     except UserError:
         return None
-
-
-def first_finders(sightings: Iterable[Finding]) -> dict[str, str]:
-    """For each finding's id, the campaign that stored it first; empty if that was `minimize`."""
-    return {finding.id: finding.campaign for finding in reversed(list(sightings))}
-
-
-class Novelty:
-    """Tells which findings campaigns were the first to make, and which they found to be back.
-
-    It goes by signatures, never by links.
-    """
-
-    def __init__(
-        self, finders: Mapping[str, str], campaigns: Collection[str], replays: Iterable[Replay] = ()
-    ) -> None:
-        self._theirs = {id for id, campaign in finders.items() if campaign in campaigns}
-        self.back = {each.finding for each in replays if each.back_in in campaigns}
-
-    def new_findings(self, fault: Fault) -> set[str]:
-        """The ids of those whose signature these campaigns were the first to see."""
-        if self._theirs.isdisjoint(fault.ids):
-            return set()
-        first: dict[object, str] = {}
-        return {
-            each.id for each in fault.findings if first.setdefault(signature(each), each.id) in self._theirs
-        }
-
-    def label(self, fault: Fault) -> str:
-        """Empty for an old fault. A "new variant" is a new signature that a link joins to an older fault."""
-        if new := self.new_findings(fault):
-            return "new" if fault.id in new else "new variant"
-        return "" if self.back.isdisjoint(fault.ids) else "back"

@@ -1,8 +1,7 @@
 """What the terminal, the JSON and the page all say of a fault."""
 
-import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -10,22 +9,7 @@ from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault, Harm, MarkState
 from convfuzz.records.run import Run
 from convfuzz.targets.registry import kind_of
-
-_MOST_PLANS = 12
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def one_line(text: str) -> str:
-    return " ".join(text.split())
-
-
-def printable(text: str) -> str:
-    """`text` without the control characters that would drive a terminal, or that HTML and XML can't hold."""
-    return _UNPRINTABLE.sub("�", text)
+from convfuzz.words import counted, some
 
 
 def time_text(time: datetime) -> str:
@@ -88,9 +72,11 @@ def facts(fault: Fault, seen_in: Iterable[Environment]) -> list[tuple[str, list[
 
 
 def target_option(target: str) -> str:
-    """A corpus holds a function's name but not its file, which the user has to fill in."""
-    kind, _, name = target.partition(":")
-    return f" --target {shlex.quote(f'FILE.py:{name}' if kind == 'function' else target)}"
+    """A corpus holds a function's name and its file's name, but not the folder."""
+    kind, *home, name = target.split(":") if ":" in target else ("", target)
+    module = ":".join(home) or "FILE"
+    file = module if "." in module else f"{module}.py"
+    return f" --target {shlex.quote(f'{file}:{name}' if kind else name)}"
 
 
 def next_commands(fault: Fault, corpus_option: str) -> list[tuple[str, str]]:
@@ -147,8 +133,3 @@ def offer_words(target: str, rank: int | None) -> str:
     if rank == 0:
         return "A failing plan is the library's first choice."
     return f"The library offers a failing plan, at best as choice number {rank + 1}."
-
-
-def some(names: Sequence[str], most: int = _MOST_PLANS, between: str = "  ") -> str:
-    """The first few names, and how many more there are."""
-    return between.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

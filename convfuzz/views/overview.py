@@ -5,24 +5,26 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from convfuzz.corpus import catalog, upgrades
 from convfuzz.corpus.store import SHIPPED, Corpus
 from convfuzz.errors import UserError, suggest
-from convfuzz.history.table import Cell, Series, Span, rows_by_fault, version_table
+from convfuzz.history.builds import Series
+from convfuzz.history.table import Row, regressions_first
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault, Harm
 from convfuzz.records.kind import Kind
 from convfuzz.targets import registry
 from convfuzz.views.campaigns import (
-    Novelty,
     StoredCampaign,
-    first_finders,
     latest_of_each_target,
     stored_campaigns,
 )
-from convfuzz.views.facts import environment_text, fault_record, harm_words, some, time_text
+from convfuzz.views.facts import environment_text, fault_record, harm_words, time_text
 from convfuzz.views.titles import title
+from convfuzz.words import some
 
 
 class Filters(NamedTuple):
@@ -48,18 +50,15 @@ class Overview:
 
     def __init__(self, corpus: Corpus, stored: Sequence[Fault], filters: Filters = Filters()) -> None:  # noqa: B008
         self.corpus, self.filters = corpus, filters
-        self.sightings, self._replays = corpus.sightings(), corpus.replays()
-        self._rows = rows_by_fault(version_table(stored, self.sightings, self._replays))
+        self.sightings, self._history = corpus.sightings(), catalog.history(corpus)
         self.campaigns = stored_campaigns(corpus)
-        self._target = self._named_target(stored)
+        self._targets = self._named_targets(stored)
         self._environments = self._named_environments()
         self._campaign = self._named_campaign()
         self.campaigns = [each for each in self.campaigns if self._keeps_campaign(each)]
         self.latest = [] if corpus.location == SHIPPED else latest_of_each_target(self.campaigns)
         """The campaigns whose findings are labelled as new."""
-        self._novelty = Novelty(
-            first_finders(self.sightings), {each.id for each in self.latest}, self._replays
-        )
+        self._latest_ids = {each.id for each in self.latest}
         kept = [fault for fault in stored if self._keeps(fault)]
         self.withdrawn = [fault for fault in kept if fault.withdrawn]
         self.suspects = [fault for fault in kept if fault.suspect_hardware and not fault.withdrawn]
@@ -71,53 +70,53 @@ class Overview:
             self._seen_in[finding.id].append(finding.environment)
 
     @cached_property
-    def table(self) -> list[Series]:
+    def table(self) -> dict[Series, list[Row]]:
         """The versions of the faults that pass the filters."""
-        return [
-            series
-            for series in version_table(self.faults, self.sightings, self._replays)
+        return {
+            series: regressions_first(rows)
+            for series, rows in self._history.table(self.faults).items()
             if not self._environments
-            or any(each.environment.id in self._environments for each in series.columns)
-        ]
+            or any(each.environment.id in self._environments for each in series.builds)
+        }
 
     @property
     def new(self) -> list[Fault]:
         return list(filter(self.novelty, self.faults))
 
     def novelty(self, fault: Fault) -> str:
-        return self._novelty.label(fault)
+        return self._history.news(fault, self._latest_ids)
 
-    def regression(self, fault: Fault) -> Span | None:
-        spans = (row.span for _, row in self._rows[fault.id])
-        return next((span for span in spans if span and span.regression), None)
+    def regression(self, fault: Fault) -> bool:
+        return any(row.span and row.span.regressed for row in self._history.rows(fault))
 
     def labels(self, fault: Fault) -> list[str]:
         """What sets a fault apart at a glance: new, back, a regression, fixed, or less than a defect."""
-        latest = [row.latest.change for _, row in self._rows[fault.id] if row.span]
-        fixed = bool(latest) and all(change.passes for change in latest)
-        labels = [self.novelty(fault), "regression" * bool(self.regression(fault)), "fixed" * fixed]
+        latest = [row.latest for row in self._history.rows(fault) if row.span]
+        fixed = bool(latest) and not any(cell.fails for cell in latest)
+        labels = [self.novelty(fault), "regression" * self.regression(fault), "fixed" * fixed]
         return [*filter(None, labels), *([] if fault.kind is Kind.DEFECT else [str(fault.kind)])]
 
     def harm(self, fault: Fault) -> Harm:
         """In the environments that the filter names; without one, the worst that was seen anywhere."""
-        harms = (cell.harm for cell in self._failing_cells(fault) if cell.harm is not None)
-        return min(harms, default=fault.harm) if self._environments else fault.harm
+        harms = self._harms(fault) if self._environments else ()
+        return min((each for each in harms if each is not None), default=fault.harm)
 
     def versions(self, fault: Fault) -> list[str]:
         return [
-            f"{cell.words}: {series.target} {cell.column.name} on {series.device}"
-            + ("" if cell.harm is None else f" ({harm_words(series.target, cell.harm)})")
-            for series, row in self._rows[fault.id]
+            f"{cell.words}: {row.series.target} {cell.build.name} on {row.series.device}"
+            + ("" if (harm := row.harm(cell)) is None else f" ({harm_words(fault.target, harm)})")
+            for row in self._history.rows(fault)
             for cell in row.cells
-            if cell.column.results.keys() & fault.ids
+            if cell.result
         ]
 
     def spans(self, fault: Fault) -> list[str]:
         """Between which versions it fails, on each device where a version is known to pass."""
+        rows = self._history.rows(fault)
         return [
-            f"{series.target} on {series.device}: {span.words}"
-            for series, row in self._rows[fault.id]
-            if (span := row.span) and (span.last_good or span.first_good or span.regression)
+            f"{fault.target} on {row.series.device}: {row.span.words}"
+            for row in rows
+            if row.span and row.span.is_telling
         ]
 
     def seen_in(self, fault: Fault) -> list[Environment]:
@@ -128,19 +127,23 @@ class Overview:
             "title": title(fault),
             "harm": self.harm(fault).words,
             "new": bool(self.novelty(fault)),
-            "regression": bool(self.regression(fault)),
+            "regression": self.regression(fault),
         }
 
-    def _failing_cells(self, fault: Fault) -> list[Cell]:
-        cells = (cell for _, row in self._rows[fault.id] for cell in row.cells if cell.change.fails)
-        return [cell for cell in cells if cell.column.environment.id in self._environments]
+    def _harms(self, fault: Fault) -> list[Harm | None]:
+        """One for each of the named environments in which it fails."""
+        cells = ((row, cell) for row in self._history.rows(fault) for cell in row.cells if cell.fails)
+        return [row.harm(cell) for row, cell in cells if cell.build.environment.id in self._environments]
+
+    def _is_named(self, target: str) -> bool:
+        return not self._targets or target in self._targets
 
     def _keeps(self, fault: Fault) -> bool:
         filters, found_at = self.filters, fault.findings[0].found_at
         return (
-            self._target in (None, fault.target)
+            self._is_named(fault.target)
             and filters.kind in (None, fault.kind)
-            and (not self._environments or bool(self._failing_cells(fault)))
+            and (not self._environments or bool(self._harms(fault)))
             and (self._campaign is None or self._campaign.met(fault))
             and (filters.since is None or found_at >= filters.since)
             and (filters.until is None or found_at < filters.until)
@@ -149,25 +152,27 @@ class Overview:
     def _keeps_campaign(self, campaign: StoredCampaign) -> bool:
         filters, covered = self.filters, campaign.state.coverage.keys() if campaign.state else set()
         return (
-            self._target in (None, campaign.target)
+            self._is_named(campaign.target)
             and self._campaign in (None, campaign)
             and (not self._environments or not self._environments.isdisjoint(covered))
             and (filters.since is None or campaign.last.at >= filters.since)
             and (filters.until is None or campaign.began < filters.until)
         )
 
-    def _named_target(self, stored: Sequence[Fault]) -> str | None:
+    def _named_targets(self, stored: Sequence[Fault]) -> set[str]:
         """Takes a label, or what --target takes elsewhere, or a function's bare name."""
         if (wanted := self.filters.target) is None:
-            return None
+            return set()
         known = {
             *registry.names(),
             *(each.target for each in stored),
             *(each.target for each in self.campaigns),
         }
-        for label in (wanted, wanted.lower(), f"function:{wanted.rpartition(':')[2]}"):
-            if label in known:
-                return label
+        home, _, name = wanted.removeprefix("function:").rpartition(":")
+        label = f"function:{PurePath(home).name.removesuffix('.py')}:{name}"
+        bare = {each for each in known if not home and each.endswith(f":{name}")}
+        if named := known & {wanted.lower(), label} or known & {upgrades.released_label(label)} | bare:
+            return named
         raise UserError(f"The corpus knows no target {wanted!r}. {suggest(wanted, sorted(known))}")
 
     def _named_environments(self) -> set[str]:
@@ -178,8 +183,8 @@ class Overview:
             for campaign in self.campaigns
             for id, covered in (campaign.state.coverage if campaign.state else {}).items()
         }
-        for series in {id(series): series for rows in self._rows.values() for series, _ in rows}.values():
-            known |= {each.environment.id: environment_text(each.environment) for each in series.columns}
+        for series in self._history.series:
+            known |= {each.environment.id: environment_text(each.environment) for each in series.builds}
         words = self.filters.environment.lower().split()
         named = {
             id for id, text in known.items() if words and all(_holds(f"{text} {id}", word) for word in words)
@@ -194,7 +199,7 @@ class Overview:
     def _named_campaign(self) -> StoredCampaign | None:
         if (wanted := self.filters.campaign) is None:
             return None
-        own = [each for each in self.campaigns if self._target in (None, each.target)]
+        own = [each for each in self.campaigns if self._is_named(each.target)]
         found = own[:1] if wanted.lower() == "last" else [each for each in own if each.id.startswith(wanted)]
         if len(found) != 1:
             raise UserError(

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import jinja2
 
 from convfuzz.case.case import shape_text
-from convfuzz.history.change import Effect, Upgrade
-from convfuzz.history.table import natural
+from convfuzz.history.change import Change, Upgrade
 from convfuzz.records.checkpoint import Checkpoint
 from convfuzz.records.fault import Fault
 from convfuzz.records.stamps import now
 from convfuzz.views import facts, pictures, titles
 from convfuzz.views.overview import Overview
+from convfuzz.words import counted, printable
 
 # Enough points for a smooth line, however long the campaign ran.
 _MOST_CHECKPOINTS = 150
@@ -52,7 +52,11 @@ def render(overview: Overview, corpus_option: str) -> str:
         for run in (finding.run, *finding.siblings)
         if finding.id in owned
     }
-    upgrades = list(filter(None, (series.latest_upgrade for series in overview.table)))
+    upgrades = [
+        series.upgrade(faults, old, series.builds[-1])
+        for series in overview.table
+        if (old := series.baseline_of(series.builds[-1]))
+    ]
     values = {
         "location": corpus.location,
         "corpus_option": corpus_option,
@@ -71,13 +75,13 @@ def render(overview: Overview, corpus_option: str) -> str:
         "pending": corpus.pending(pending[:_MOST_PENDING]),
         "damaged": corpus.damaged,
     }
-    return facts.printable(_templates(overview).get_template("page.html").render(values))
+    return printable(_templates(overview).get_template("page.html").render(values))
 
 
 def _news(overview: Overview, upgrades: Sequence[Upgrade]) -> list[Fault]:
     by_id = {fault.id: fault for fault in overview.faults}
     broken, fixed = (
-        [id for each in upgrades for id in each.ids(effect)] for effect in (Effect.REGRESSION, Effect.FIXED)
+        [id for each in upgrades for id in each.ids(change)] for change in (Change.REGRESSION, Change.FIXED)
     )
     return [by_id[id] for id in dict.fromkeys([*broken, *(fault.id for fault in overview.new), *fixed])]
 
@@ -110,15 +114,20 @@ def _reached(
         for label, runs in campaign.last.reached.items():
             totals[label] += Counter(runs)
     reached: dict[str, dict[str, list[Reached]]] = {}
-    for label in sorted(totals, key=natural):
+    for label in sorted(totals, key=_numbered):
         most = max(totals[label].values(), default=1)
-        for pair in sorted(totals[label], key=natural):
+        for pair in sorted(totals[label], key=_numbered):
             op, _, engine = pair.partition(" ")
             count = totals[label][pair]
             shade = max(1, math.ceil(_SHADES * math.log(count) / math.log(most + 1)))
             entry = Reached(engine, count, shade, (label, pair) in failing)
             reached.setdefault(label, {}).setdefault(op, []).append(entry)
     return reached
+
+
+def _numbered(name: str) -> str:
+    """Sorts engine9 before engine10."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(9), name)
 
 
 def _templates(overview: Overview) -> jinja2.Environment:
@@ -134,7 +143,7 @@ def _templates(overview: Overview) -> jinja2.Environment:
     templates.filters.update(
         number="{:,}".format,
         shape=shape_text,
-        counted=facts.counted,
+        counted=counted,
         time=facts.time_text,
         harm=overview.harm,
     )

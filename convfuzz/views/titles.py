@@ -4,7 +4,7 @@ import re
 
 from convfuzz.case.case import stated
 from convfuzz.case.kinds import Op
-from convfuzz.history.change import Effect
+from convfuzz.history.change import Change
 from convfuzz.oracle.explain import explain, symptom_words
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
@@ -19,13 +19,13 @@ _KINDS = {
     Kind.MISSING_NOTE: "A missing note: the result would be right if the plan declared its arithmetic.",
     Kind.WITHDRAWN: "Withdrawn: the library promises nothing else, so this is no fault.",
 }
-_EFFECTS = {
-    Effect.REGRESSION: "REGRESSION",
-    Effect.UNDECIDED: "the baseline gave no verdict",
-    Effect.STILL_FAILING: "the baseline has it too",
-    Effect.FIXED: "the baseline has it",
-    Effect.PLAN_GONE: "the baseline has it",
-    Effect.PASSES: "its cases pass on both builds",
+_CHANGES = {
+    Change.REGRESSION: "REGRESSION",
+    Change.UNDECIDED: "the baseline gave no verdict",
+    Change.STILL_FAILING: "the baseline has it too",
+    Change.FIXED: "the baseline has it",
+    Change.PLAN_GONE: "the baseline has it",
+    Change.PASSES: "its cases pass on both builds",
 }
 _MOST_CONDITIONS = 2
 _AXIS = re.compile(r" on (the \S+ axis|axis \S+)$")
@@ -44,9 +44,9 @@ def title(fault: Fault) -> str:
     return f"{words}, {'when' if fault.smallest.region.limit else 'with'} {named}" if named else words
 
 
-def effect_words(effect: Effect | None) -> str:
+def change_words(change: Change | None) -> str:
     """How a fault stands on the baseline; empty without one."""
-    return _EFFECTS.get(effect or Effect.UNTRIED, "")
+    return _CHANGES.get(change or Change.UNTRIED, "")
 
 
 def region_words(finding: Finding, *, brief: bool = False) -> str:

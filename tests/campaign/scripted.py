@@ -3,6 +3,8 @@
 import dataclasses
 from collections import Counter
 
+from convfuzz.account import PASSED, Account
+from convfuzz.campaign.accounting import GENERATED
 from convfuzz.campaign.driver import Campaign
 from convfuzz.campaign.messages import (
     Answered,
@@ -20,12 +22,11 @@ from convfuzz.case.case import Case
 from convfuzz.cli.output import Output
 from convfuzz.cli.summary import Summary
 from convfuzz.commands.campaign_result import CampaignResult
-from convfuzz.commands.gate import Gate
 from convfuzz.corpus.store import Corpus
 from convfuzz.records.environment import Environment
 from convfuzz.records.finding import Finding
 from convfuzz.records.plan import Plan
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import Run, Verdict
 from convfuzz.records.stamps import now
 from convfuzz.runner.messages import avoid_key
@@ -113,13 +114,14 @@ class ScriptedFarm:
             return InvestigateResult(Finding(run, task.failure.run.pinned, environment, best_rank=0))
         library = self.baseline if task.on_baseline else self.library
         fails = library(0, task.finding.run.plan, environment).fails
-        return Replay(task.finding.id, environment, ReplayStatus.REPRODUCED if fails else ReplayStatus.FIXED)
+        return Replay(task.finding.id, environment, Outcome.FAILS if fails else Outcome.PASSES)
 
     def _run_batch(self, task, environment):
         report = BatchResult(
             len(task.indices), len(task.indices) * CASE_SECONDS, combinations=[("ordinary", "fwd")]
         )
         report.tally.passes["fwd"] = report.cases
+        report.account.add(GENERATED, PASSED, count=report.cases)
         for plan in map(Plan, PLANS):
             key = avoid_key(SMALLEST, plan, 0)
             for i in () if key in task.avoid else task.indices:
@@ -166,8 +168,7 @@ class Driver:
         output, result = Output(), CampaignResult(self.campaign, self.corpus, began)
         records = []
         output.record = records.append
-        decision = result.decide(Gate(has_baseline=self.campaign.state.options.has_baseline))
-        Summary(result, decision, "", "", "").say(output, 0)
+        Summary(result, result.settle(Account(), None, (), None), "", "", "").say(output, 0)
         return records[-1]
 
     def die_at_write(self, number):

@@ -23,7 +23,7 @@ from convfuzz.case.case import Case
 from convfuzz.generate.config import parse_config
 from convfuzz.records.finding import Finding
 from convfuzz.records.plan import Plan
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
@@ -66,7 +66,7 @@ class Cluster(ScriptedFarm):
         if isinstance(task, InvestigateTask):
             run = dataclasses.replace(task.failure.run, case=GIANT)
             return InvestigateResult(Finding(run, task.failure.run.pinned, environment, best_rank=0))
-        return Replay(task.finding.id, environment, ReplayStatus.REPRODUCED)
+        return Replay(task.finding.id, environment, Outcome.FAILS)
 
     def units(self, duty, since=0.0):
         return {unit for second, unit, held, _ in self.given if held is duty and second >= since}

@@ -5,14 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convfuzz.commands.bisect import Build, Grade, Probe, bisect, published_builds
+from convfuzz.commands.bisect import Candidate, Probe, bisect, published_builds
 from convfuzz.errors import UserError
+from convfuzz.records.replay import Outcome
 
-GRADES = {".": Grade.GOOD, "x": Grade.BAD, "-": Grade.SKIPPED}
+GRADES = {".": Outcome.PASSES, "x": Outcome.FAILS, "-": Outcome.FAILS_OTHERWISE}
 
 
 def search(signs, likely_bad=()):
-    builds = [Build(f"9.{place}.0.64", Path(str(place))) for place in range(len(signs))]
+    builds = [Candidate(f"9.{place}.0.64", Path(str(place))) for place in range(len(signs))]
     return builds, bisect(
         builds, lambda build: Probe(build, GRADES[signs[builds.index(build)]], ""), likely_bad
     )

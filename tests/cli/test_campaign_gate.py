@@ -5,13 +5,16 @@ import dataclasses
 import pytest
 from campaign.scripted import Driver, ScriptedFarm, correct, every_tenth_is_wrong, gpu
 
+from convfuzz.account import Account
 from convfuzz.campaign.driver import Campaign
 from convfuzz.commands.campaign_result import CampaignResult
 from convfuzz.commands.campaigns import campaign_rows
-from convfuzz.commands.gate import FailOn, Gate
+from convfuzz.commands.gate import FailOn
+from convfuzz.commands.mark import mark
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.fault import MarkState
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.stamps import now
 from convfuzz.views.overview import Filters, Overview
 
@@ -31,31 +34,35 @@ def night(folder, library, version="9.1", target="cudnn", **options):
     return CampaignResult(driver.campaign, driver.corpus, began)
 
 
+def ending(result, fail_on=None, min_cases=None):
+    return result.settle(Account(), fail_on, (), min_cases)
+
+
 def test_a_fault_is_new_once_and_again_when_it_comes_back(tmp_path):
     def tonight(version):
         result = night(tmp_path, every_tenth_is_wrong, version)
         return (
             result.label(*result.faults),
-            result.decide(Gate(FailOn.NEW)).status,
-            result.decide(Gate()).status,
+            ending(result, FailOn.NEW).status,
+            ending(result).status,
         )
 
     assert [tonight("9.1"), tonight("9.1"), tonight("9.2")] == [("new", 1, 1), ("", 0, 1), ("", 0, 1)]
     corpus = Corpus.open(str(tmp_path), write=True)
-    corpus.add_replays([Replay(corpus.findings()[0].id, gpu(version="9.3"), ReplayStatus.FIXED)])
+    corpus.add_replays([Replay(corpus.findings()[0].id, gpu(version="9.3"), Outcome.PASSES)])
     assert [tonight("9.4"), tonight("9.4")] == [("back", 1, 1), ("", 0, 1)]
 
 
 def replay_as_fixed(folder, version, target):
     corpus = Corpus.open(str(folder), write=True)
-    corpus.add_replays([Replay(corpus.findings()[0].id, build(version, target), ReplayStatus.FIXED)])
+    corpus.add_replays([Replay(corpus.findings()[0].id, build(version, target), Outcome.PASSES)])
 
 
 def news(folder, version, target, library=every_tenth_is_wrong, **options):
     """The fault's label in the summary, the status with --fail-on new, and whether `list` says fixed."""
     result, corpus = night(folder, library, version, target, **options), Corpus.open(str(folder))
     labels = Overview(corpus, catalog.faults(corpus)).labels(*result.faults)
-    return result.label(*result.faults), result.decide(Gate(FailOn.NEW)).status, "fixed" in labels
+    return result.label(*result.faults), ending(result, FailOn.NEW).status, "fixed" in labels
 
 
 @pytest.mark.parametrize(
@@ -96,11 +103,17 @@ def test_resuming_on_the_mended_file_brings_no_fault_back(tmp_path):
 
 def test_too_few_cases_are_no_clean_night(tmp_path):
     result = night(tmp_path, correct)
-    assert result.decide(Gate(), min_cases=20) == (0, "in 20 cases, no fault shows")
-    assert result.decide(Gate(), min_cases=21) == (2, "only 20 cases ran, and --min-cases asks for 21")
+    assert ending(result, min_cases=20) == (0, "in 20 cases, no fault shows")
+    assert ending(result, min_cases=21) == (2, "only 20 cases ran, and --min-cases asks for 21")
 
 
-def test_a_given_case_that_stalled_was_not_checked(tmp_path):
-    result = night(tmp_path, correct, source="cases.txt")
-    result.campaign.state.stalled, result.campaign.state.stalls = ["fwd x=1x1x9 w=1x1x3"], 1
-    assert result.decide(Gate()) == (2, "1 case stalled and got no verdict, first fwd x=1x1x9 w=1x1x3")
+def test_a_marked_fault_that_comes_back_in_a_newer_build_counts_once(tmp_path):
+    (fault,) = night(tmp_path, every_tenth_is_wrong, "9.1").faults
+    mark(Corpus.open(str(tmp_path), write=True), fault, MarkState.KNOWN, None, None)
+    assert ending(night(tmp_path, every_tenth_is_wrong, "9.2")).status == 0
+    replay_as_fixed(tmp_path, "9.3", "cudnn")
+    assert ending(night(tmp_path, every_tenth_is_wrong, "9.4")) == (
+        1,
+        f"1 of 1 fault fails: {fault.id} (a regression)",
+    )
+    assert ending(night(tmp_path, every_tenth_is_wrong, "9.4")).status == 0

@@ -16,7 +16,6 @@ from release.surface import command
 
 from convfuzz import Case
 from convfuzz.cli import check, output
-from convfuzz.commands.check import Tally
 from convfuzz.corpus.store import Corpus
 from convfuzz.records.finding import Finding
 from convfuzz.records.plan import Plan, Traits
@@ -53,11 +52,11 @@ def started(*arguments, cwd, **settings):
     [
         (["check", CASE, "wgrad x=1x2x5 w=3x2x2", *EXAMPLE], 0, "2 of 2 cases pass"),
         (["check", *CASE.split(), "dgrad", "x=1x2x5", "w=3x2x2", *EXAMPLE], 0, "2 of 2 cases"),
-        (["check", CASE, f"{CASE} plan=gone", *EXAMPLE], 0, "doesn't take the other 1"),
+        (["check", CASE, f"{CASE} plan=gone", *EXAMPLE], 2, f"got no verdict: {CASE} plan=gone"),
         (
             ["check", CASE, "fwd x=1x9000x1 w=1x9000x1 dtype=f16 compute=f16 data=normal", *EXAMPLE],
             2,
-            "no answer",
+            "no verdict",
         ),
         (["check", CASE, "--target", planted("off_by_one")], 1, "1 of 1 case fails"),
         (["check", "fwd x=1x1x4000000 w=1x1x2000000", *EXAMPLE], 2, "past the limit of 3,600 s"),
@@ -143,7 +142,7 @@ def test_check_names_a_missing_refusal_with_its_limit_below_a_defect(capsys):
         Run(case, Plan("engine71", Traits(compiled=True, tf32=True)), wrong, rank=0),
         Run(case, Plan("engine1"), wrong),
     ]
-    check._say_case(output.Output(as_json=True), Tally(), case, runs, "cudnn", verbose=False)
+    check._say_case(output.Output(as_json=True), case, runs, "cudnn", verbose=False)
     said = capsys.readouterr()
     lesser, defect = map(json.loads, said.out.splitlines())
     assert (lesser["kind"], defect["kind"], "NHWC" in lesser["limit"]) == ("missing-refusal", "defect", True)
@@ -154,7 +153,7 @@ def test_check_names_a_missing_refusal_with_its_limit_below_a_defect(capsys):
 def test_no_library_is_named_for_a_function_or_a_given_result(tmp_path):
     np.save(tmp_path / "zeros.npy", np.zeros((1, 3, 4), "f4"))
     for arguments in (["--result", "zeros.npy"], ["--target", planted("off_by_one")]):
-        done = command(["check", CASE, *arguments, "--verbose"], tmp_path)
+        done = command(["check", f"{CASE} data=const:1", *arguments, "--verbose"], tmp_path)
         assert (done.status, "library" in done.out, "choice" in done.out) == (1, False, False), done.out
 
 
@@ -182,10 +181,10 @@ def bugs(tmp_path):
 
 
 def test_a_mark_hides_no_other_fault(bugs, tmp_path):
-    assert "1 marked as known or ignored still fails" in last_line(bugs("replay"))
+    assert "excused: 1 fault (marked known)" in last_line(bugs("replay"))
     second = store(tmp_path, "wgrad")
     done = bugs("replay", MENDED="1")
-    assert (done.status, last_line(done)) == (1, f"Exit 1: 1 unmarked fault ({second}).")
+    assert (done.status, last_line(done)) == (1, f"Exit 1: 1 of 2 faults fails: {second}.")
     assert bugs("replay", "--fail-on", "new").status == 0, "one is old, and the other is marked"
     assert "first choice" not in command(["list"], tmp_path).out + command(["show", second], tmp_path).out
 

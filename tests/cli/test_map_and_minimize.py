@@ -10,7 +10,6 @@ from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus, CorpusWriteError
 from convfuzz.errors import UserError
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.sameness.signature import signature
 from convfuzz.targets.registry import resolve
 
 KERNEL = """
@@ -120,7 +119,7 @@ def minimized_and_mapped(folder, condition, line):
     (folder / "mine.py").write_text(kernel.format(declines=False))
     said, before = command(["minimize", line, *TARGET], folder).out, stored(folder).smallest
     (record,) = command(["map", before.id, *TARGET, "--json"], folder).records
-    assert signature(stored(folder).smallest) == signature(before)
+    assert stored(folder).smallest.signature == before.signature
     return said, record
 
 

@@ -8,7 +8,7 @@ from release.surface import command
 
 from convfuzz.commands.replay import ReplayedFault
 from convfuzz.records.fault import Fault, Mark, MarkState
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 
 KERNEL = """
 from convfuzz.targets.example import convolve
@@ -40,13 +40,13 @@ def test_of_findings_that_all_recur_the_one_shown_is_the_one_that_fails_the_gate
     findings = (PADDING, CRASH)
 
     def results(passing=None):
-        return tuple(
-            Replay(f.id, environment(), ReplayStatus("fixed" if f is passing else "reproduced"), f.id)
+        return {
+            f.id: Replay(f.id, environment(), Outcome("passes" if f is passing else "fails"), f.id)
             for f in findings
-        )
+        }
 
     for one, other in (findings, findings[::-1]):
-        regressed = ReplayedFault(Fault(findings), results(), on_baseline=results(passing=one))
+        regressed = ReplayedFault(Fault(findings), results(), [results(passing=one)])
         unmarked = ReplayedFault(
             Fault(findings, marks={other.id: Mark(other.id, MarkState.KNOWN)}), results()
         )

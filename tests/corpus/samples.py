@@ -15,7 +15,7 @@ from convfuzz.records.fault import Mark, MarkState
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.plan import Plan, Traits
 from convfuzz.records.region import Region, SampleStatus, Sweep
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import Evidence, Mismatch, Run, Verdict
 
 
@@ -99,9 +99,9 @@ CRASH = finding(
 SUSPECT = finding("fwd x=1x4x8x8 w=4x4x3x3", "engine1", minutes=2, suspect_hardware=True)
 MARK = Mark(CRASH.id, MarkState.KNOWN, "Fixed in the next release", "https://example.org/1", at(5))
 REPLAYS = [
-    Replay(PADDING.id, environment("9.8.0"), ReplayStatus.FIXED, "every plan passes", at(6)),
-    Replay(PADDING.id, environment("9.10.0"), ReplayStatus.REPRODUCED, "", at(7)),
-    Replay(CRASH.id, environment("9.10.0"), ReplayStatus.FIXED, "", at(8)),
+    Replay(PADDING.id, environment("9.8.0"), Outcome.PASSES, "every plan passes", at(6)),
+    Replay(PADDING.id, environment("9.10.0"), Outcome.FAILS, "", at(7)),
+    Replay(CRASH.id, environment("9.10.0"), Outcome.PASSES, "", at(8)),
 ]
 CHECKPOINTS = [
     Checkpoint(

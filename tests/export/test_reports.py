@@ -20,7 +20,7 @@ from convfuzz.export.leading import stored_lead
 from convfuzz.export.sources import reproducers
 from convfuzz.export.subject import Subject
 from convfuzz.records.fault import Fault
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.targets.registry import resolve
 
 LIBRARY = os.environ.get("CONVFUZZ_TEST_ONEDNN")
@@ -62,7 +62,7 @@ def test_a_report_names_a_regression_with_its_good_and_bad_versions(tmp_path):
     finding = claimed("fwd x=1x1x4 w=1x1x2 plan=ref:any")
     older = replace(finding.environment, versions={"version": "9.14.0"})
     corpus = Corpus.open(str(tmp_path / "corpus"), write=True)
-    corpus.add_replays([Replay(finding.id, older, ReplayStatus.FIXED, all_pass=True)])
+    corpus.add_replays([Replay(finding.id, older, Outcome.PASSES)])
     exported(tmp_path, finding, "--no-run")
     report = (tmp_path / "out" / "report.md").read_text()
     assert report.startswith("# Regression: oneDNN 9.19.0")

@@ -18,11 +18,19 @@ from convfuzz.records.stamps import now
 from convfuzz.regions.conditions import condition_sentence
 from convfuzz.sameness import links
 from convfuzz.sameness.grouping import Grouping
-from convfuzz.sameness.matching import Matcher
+from convfuzz.sameness.matching import Known, Matcher
+from convfuzz.sameness.signing import Signer
 
 LABELLED = Path(__file__).with_name("labelled")
 CORPORA = {"shipped": LABELLED.parents[1] / "release" / "shipped", "five-minutes": LABELLED / "five-minutes"}
 SCORING = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "score_grouping.py"))
+
+
+def grouped(findings):
+    signer = Signer()
+    return Grouping(
+        signer.sign(Known(replace(each, signature=None, keys=(), links=()))) for each in findings
+    ).faults()
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +73,12 @@ def test_a_mark_in_format_1_covers_what_it_covered_and_nothing_found_later(name,
     first = catalog.find(corpus, "750cce97f2d5").findings[0]
     case = first.run.case.replace(groups=2, x=(1, 2, 3), w=(2, 1, 1))
     later = replace(
-        first, run=replace(first.run, case=case), region=Region(), found_at=newest + timedelta(minutes=2)
+        first,
+        run=replace(first.run, case=case),
+        region=Region(),
+        signature=None,
+        links=(),
+        found_at=newest + timedelta(minutes=2),
     )
     corpus.add_findings([later])
     marked = catalog.faults(corpus)
@@ -139,7 +152,7 @@ def test_a_large_size_joins_crashes_of_two_engines_unless_they_are_segfaults(fau
     first = next(each for fault in faults for each in fault.findings if each.id == "33ed6585750b")
     run = replace(first.run, cause=replace(first.run.cause, signal=signal))
     other = replace(run, case=run.case.replace(op="dgrad"), plan=Plan("another"))
-    assert len(Grouping(replace(first, run=each, siblings=()) for each in (run, other)).faults()) == count
+    assert len(grouped(replace(first, run=each, siblings=()) for each in (run, other))) == count
 
 
 def test_adding_one_finding_at_a_time_gives_the_same_faults_and_tells_the_new_ones(faults):
@@ -151,8 +164,8 @@ def test_adding_one_finding_at_a_time_gives_the_same_faults_and_tells_the_new_on
 
 
 def test_comparisons_grow_no_faster_than_the_findings(faults, monkeypatch):
-    compared, real = [], links._contains
-    monkeypatch.setattr(links, "_contains", lambda *pair: compared.append(1) or real(*pair))
+    compared, real = [], links.contains
+    monkeypatch.setattr(links, "contains", lambda *pair: compared.append(1) or real(*pair))
     first = catalog.pick(faults, "d97df12c25a8", "").smallest
     counts = []
     for count in (150, 300):
@@ -165,6 +178,6 @@ def test_comparisons_grow_no_faster_than_the_findings(faults, monkeypatch):
             for n, cause in enumerate(causes)
         )
         compared.clear()
-        assert len(Grouping(replace(first, run=run) for run in runs).faults()) == count
+        assert len(grouped(replace(first, run=run) for run in runs)) == count
         counts.append(len(compared))
     assert counts[1] < 2.3 * counts[0]

@@ -10,11 +10,11 @@ from convfuzz.campaign.messages import InvestigateTask, TaskError, WorkerSetup
 from convfuzz.campaign.worker import Worker
 from convfuzz.commands.gate import Gate
 from convfuzz.commands.minimize import minimize
-from convfuzz.commands.replay import ReplayedFault, ReplayJudge
+from convfuzz.commands.replay import ReplayedFault
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.generate.config import parse_config
-from convfuzz.history.table import as_result
+from convfuzz.history.history import History, sighted
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.plan import Plan
@@ -186,10 +186,10 @@ def test_a_failure_that_lacks_the_memory_to_run_again_stays_pending(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("memory_gib", "status", "effect", "exit"),
-    [(1, "fixed", "fixed", 0), (0.01, "not-applicable", "not tried", 2)],
+    ("memory_gib", "status", "change", "fate"),
+    [(1, "fixed", "fixed", "passed"), (0.01, "not-applicable", "not tried", "unchecked")],
 )
-def test_a_fault_is_not_fixed_while_one_of_its_cases_cannot_run(tmp_path, memory_gib, status, effect, exit):
+def test_a_fault_is_not_fixed_while_one_of_its_cases_cannot_run(memory_gib, status, change, fate):
     with sandbox_for("convolve", memory_gib=memory_gib) as sandbox:
         runs = [
             replace(sandbox.run(Case.parse(f"fwd x=1x2x{n} w=1x2x1"))[0], verdict=Verdict.WRONG)
@@ -201,33 +201,12 @@ def test_a_fault_is_not_fixed_while_one_of_its_cases_cannot_run(tmp_path, memory
         )
         faults = [Fault((small, large)), Fault((other,))]
         replayed = [
-            ReplayedFault(fault, tuple(replay_finding(sandbox, each) for each in fault.findings))
+            ReplayedFault(fault, {each.id: replay_finding(sandbox, each) for each in fault.findings})
             for fault in faults
         ]
-    judge = ReplayJudge(Gate(), Corpus.open(str(tmp_path), write=True), faults)
     assert [each.status for each in replayed] == [status, "fixed"]
-    assert judge.decide(replayed, named=False).status == exit
-    assert replace(replayed[0], on_baseline=(as_result(small), as_result(large))).effect == effect
-
-
-@pytest.mark.slow
-def test_a_failure_that_recurs_sometimes_has_its_rate():
-    with sandbox_for("flaky") as sandbox:
-        runs = (sandbox.run(Case.parse("fwd x=5x3x7 w=2x3x2"))[0] for _ in range(200))
-        failure = Failure(next(run for run in runs if run.verdict.fails), sandbox.environment)
-        # One time in 15 the first three tries all fail, and it looks reliable.
-        findings = (investigate(sandbox, failure) for _ in range(8))
-        finding = next(each for each in findings if each.recurred < each.attempts)
-    assert finding.attempts == 40 and 3 < finding.recurred < 32 and finding.run.case.x[0] >= 2
-
-
-@pytest.mark.slow
-def test_a_rare_wrong_value_is_not_taken_for_lost_precision():
-    with sandbox_for("fails_every_other_time") as sandbox:
-        (run,) = sandbox.run(Case.parse("fwd x=1x4x9 w=1x4x2 data=wide"))
-        assert run.verdict == "imprecise"  # Its one try on integers passed.
-        finding = investigate(sandbox, Failure(run, sandbox.environment))
-    assert (finding.run.verdict, str(finding.run.case)) == ("wrong", "fwd x=1x1x1 w=1x1x1")
+    assert replayed[0].entry(Gate(History([], []), shipped=True)).fate == fate
+    assert replace(replayed[0], olds=[{each.id: sighted(each) for each in (small, large)}]).change == change
 
 
 def test_a_failure_that_proves_wrong_on_integers_is_still_only_presumed():

@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from convfuzz import Case
+from convfuzz.account import Account
 from convfuzz.cli.main import build_app
 from convfuzz.commands.inputs import adopt_tensors
 from convfuzz.commands.minimize import failures_of
@@ -44,7 +45,7 @@ class Project:
 
     def minimize(self, *lines):
         with self.sandbox() as sandbox:
-            failures = failures_of(sandbox, list(map(Case.parse, lines)), print)
+            failures = failures_of(sandbox, list(map(Case.parse, lines)), Account(), print)
             return list(settling.settle(sandbox, Corpus.open(self.location, write=True), failures, 60))
 
     def replay(self):

@@ -12,6 +12,7 @@ from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.records.fault import Hits, Mark, MarkState
+from convfuzz.records.link import Link
 from convfuzz.records.region import Region, SampleStatus, Sweep
 
 
@@ -42,7 +43,8 @@ def test_faults_come_by_harm_then_hits_with_the_ignored_last(corpus):
 
 
 def test_merged_findings_answer_to_both_ids_and_share_hits_and_marks(corpus):
-    twin = finding("dgrad x=1x1x5x9 w=1x1x1x3 pad=0,18", "engine73", minutes=9, same_as=(PADDING.id,))
+    twin = finding("dgrad x=1x1x5x9 w=1x1x1x3 pad=0,18", "engine73", minutes=9)
+    twin = changed(twin, links=(Link(PADDING.id, twin.id, "tried"),))
     corpus.add_findings([twin])
     corpus.add_hits([(failure(7, "engine73"), twin.id)])
     corpus.add_mark(Mark(twin.id, MarkState.KNOWN))

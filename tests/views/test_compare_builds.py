@@ -18,7 +18,7 @@ from convfuzz.records.finding import Finding
 from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
-from convfuzz.views.facts import counted
+from convfuzz.words import counted
 
 OLD = Path(sys.prefix) / "lib" / "libdnnl.so.3"
 NEW = os.environ.get("CONVFUZZ_TEST_ONEDNN")

@@ -8,7 +8,7 @@ from release.surface import command
 
 from convfuzz.campaign.state import CampaignOptions, CampaignState
 from convfuzz.corpus.store import Corpus
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import Verdict
 from convfuzz.records.stamps import now
 
@@ -37,8 +37,8 @@ def run(tmp_path):
     corpus.add_findings([OLD, CPU, TWIN, NEW])
     corpus.add_replays(
         [
-            Replay(OLD.id, NEW.environment, ReplayStatus.REPRODUCED, verdict=Verdict.WRONG, rank=None),
-            Replay(NEW.id, OLD.environment, ReplayStatus.NOT_APPLICABLE, "\x1b[2J\x00", all_pass=True),
+            Replay(OLD.id, NEW.environment, Outcome.FAILS, verdict=Verdict.WRONG, rank=None),
+            Replay(NEW.id, OLD.environment, Outcome.OTHERS_PASS, "\x1b[2J\x00"),
         ]
     )
     corpus.add_checkpoint(checkpoint("monday", "cudnn", at(1), [OLD], finished=True))

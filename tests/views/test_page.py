@@ -15,7 +15,7 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Mark, MarkState
 from convfuzz.records.region import Region, SampleStatus, Sweep
-from convfuzz.records.replay import Replay, ReplayStatus
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.views.overview import Overview
 from convfuzz.views.page import render
 from corpus import samples
@@ -114,7 +114,7 @@ def test_hostile_text_stays_text(tmp_path):
         finding = changed(finding, environment=changed(where, target=f"{HOSTILE}{seed}"), baseline=HOSTILE)
         corpus.add_findings([finding])
         corpus.add_mark(Mark(finding.id, MarkState.KNOWN, HOSTILE, link))
-        corpus.add_replays([Replay(finding.id, finding.environment, ReplayStatus.FLAKY, HOSTILE)])
+        corpus.add_replays([Replay(finding.id, finding.environment, Outcome.FAILS, HOSTILE, flaky=True)])
     corpus.add_findings([changed(SUSPECT, environment=where)])
     corpus.add_pending([changed(PENDING, environment=where)])
     counts = {"verdicts": {HOSTILE: 1}, "reached": {HOSTILE: {f"{HOSTILE} {HOSTILE}": 1}}}
