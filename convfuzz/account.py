@@ -5,7 +5,7 @@ something can't exit with 0.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
@@ -109,57 +109,45 @@ class Account:
         """The exit status, and the last line. `all_clear` is said in place of the count of what passed."""
         if self.interrupted:
             return Ending(Exit.INTERRUPTED, self.interrupted)
-        failed, unchecked = self._named(Fate.FAILED, "fail"), self._named(Fate.UNCHECKED, "got no verdict")
-        checked = (entry.fate not in (Fate.UNCHECKED, Fate.LEFT_OUT) for _, entry in +self.counts)
-        if +self.asked and not any(checked):
-            unchecked.insert(0, "No run passed or failed, so nothing was checked")
-        parts = [*self.voids, *failed, *unchecked]
+        parts = [*self.voids, *(failed := list(self._named(Fate.FAILED, "fail")))]
+        if +self.asked and all(entry.fate in (Fate.UNCHECKED, Fate.LEFT_OUT) for _, entry in self.counts):
+            parts.append("No run passed or failed, so nothing was checked")
+        parts += self._named(Fate.UNCHECKED, "got no verdict")
         status = Exit.FAILED if failed and not self.voids else Exit.UNABLE if parts else Exit.CLEAN
         if status is Exit.CLEAN:
-            parts = [all_clear] if all_clear else self._named(Fate.PASSED, "pass") or ["no fault counts"]
+            parts = (
+                [all_clear] if all_clear else list(self._named(Fate.PASSED, "pass")) or ["no fault counts"]
+            )
         for fate in (Fate.EXCUSED, Fate.LEFT_OUT):
-            own = [
-                (count, noun, entry.reason)
-                for (noun, entry), count in (+self.counts).items()
-                if entry.fate is fate
-            ]
-            if listed := ", ".join(f"{counted(count, noun)} ({why})" for count, noun, why in own):
+            own = (
+                (counted(n, noun), entry) for (noun, entry), n in self.counts.items() if entry.fate is fate
+            )
+            if listed := ", ".join(f"{things} ({entry.reason})" for things, entry in own):
                 parts.append(f"{fate}: {listed}")
         return Ending(status, one_line("; ".join(parts)))
 
-    def _named(self, fate: Fate, verb: str) -> list[str]:
+    def _named(self, fate: Fate, verb: str) -> Iterator[str]:
         """For each noun, a phrase such as "2 of 8 cases fail: ...". A name stands before its reason."""
-        phrases = []
         for noun, asked in self.asked.items():
             if not (count := self.count(noun, fate)):
                 continue
+            own = [entry for each, entry in self.counts if (each, entry.fate) == (noun, fate)]
             groups, room = [], _NAMED_IN_LAST_LINE
-            for (own, entry), names in self.names.items():
-                if (
-                    (own, entry.fate) == (noun, fate)
-                    and room > 0
-                    and (asked > 1 or entry.reason or noun != "case")
-                ):
-                    why = entry.reason.rstrip(".")
-                    groups.append(
-                        f"{', '.join(names[:room])} ({why})"
-                        if why and names
-                        else why or ", ".join(names[:room])
-                    )
-                    room -= min(room, len(names))
-            entered = sum(n for (own, entry), n in self.counts.items() if (own, entry.fate) == (noun, fate))
+            for entry in own:
+                why, names = entry.reason.rstrip("."), self.names.get((noun, entry), [])[:room]
+                if room and (why or (names and (noun, asked) != ("case", 1))):
+                    groups.append(f"{', '.join(names)} ({why})" if why and names else why or ", ".join(names))
+                    room -= len(names)
+            entered = sum(self.counts[noun, entry] for entry in own)
             groups += [f"{count - entered:,} never reached"] * (count > entered)
-            more = " and more" * (entered > _NAMED_IN_LAST_LINE and not room)
+            listed = f": {', '.join(groups)}" * bool(groups) + " and more" * (
+                entered > _NAMED_IN_LAST_LINE and not room
+            )
             ending = {"fail": "s", "pass": "es"}.get(verb, "") * (count == 1)
-            listed = f": {', '.join(groups)}{more}" if groups else ""
-            phrases.append(f"{count:,} of {counted(asked, noun)} {verb}{ending}{listed}")
-        return phrases
+            yield f"{count:,} of {counted(asked, noun)} {verb}{ending}{listed}"
 
     def to_json(self) -> dict[str, Any]:
-        rows = [
-            [noun, *entry, count, self.names.get((noun, entry), [])]
-            for (noun, entry), count in self.counts.items()
-        ]
+        rows = [[key[0], *key[1], count, self.names.get(key, [])] for key, count in self.counts.items()]
         return {"asked": self.asked, "entries": rows}
 
     @staticmethod

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 from convfuzz.account import Account, Entry, Fate
 from convfuzz.campaign.messages import WorkerSetup
-from convfuzz.case.case import Case
 from convfuzz.records.run import Run, Verdict
 from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.messages import JobResult
@@ -47,32 +46,21 @@ class Accountant:
         return regressed
 
     def enter(
-        self,
-        account: Account,
-        case: Case,
-        runs: Sequence[Run],
-        result: JobResult,
-        *,
-        listed: bool,
-        in_grid: bool,
+        self, account: Account, job: JobResult, runs: Sequence[Run], listed: bool, in_grid: bool
     ) -> None:
-        """Nobody asked for any one generated case, so one without a verdict is only left out."""
-        entry = case_entry(self._spec.label, case, runs)
-        is_refused = not result.cost.skipped and all(run.verdict is Verdict.UNSUPPORTED for run in runs)
+        """Enters a case by its `runs`. Nobody asked for any one generated case, so such a gap is left out."""
+        entry = case_entry(self._spec.label, job.case, runs)
+        is_refused = not job.cost.skipped and all(run.verdict is Verdict.UNSUPPORTED for run in runs)
         if entry.fate is Fate.FAILED:
             entry = Entry(Fate.REFERRED)
-        elif is_refused and self._baseline:
-            was_taken = outcome_on(self._sandbox_of(self._baseline), case).is_right
-            entry = (
-                Entry(Fate.UNCHECKED, "refused, though the baseline takes it")
-                if was_taken
-                else Entry(Fate.LEFT_OUT, "refused")
-            )
-        elif in_grid and result.cost.stalled:
-            entry = Entry(Fate.UNCHECKED, "stalled")
+        elif (
+            is_refused and self._baseline and outcome_on(self._sandbox_of(self._baseline), job.case).is_right
+        ):
+            entry = Entry(Fate.UNCHECKED, "refused, though the baseline takes it")
+        elif is_refused and (self._baseline or not listed):
+            entry = Entry(Fate.LEFT_OUT, "refused")
+        elif not listed and job.cost.stalled:
+            entry = Entry(Fate.UNCHECKED if in_grid else Fate.LEFT_OUT, "stalled")
         elif not listed and entry.fate is not Fate.PASSED:
-            entry = Entry(
-                Fate.LEFT_OUT,
-                "refused" if is_refused else "stalled" if result.cost.stalled else "inconclusive",
-            )
-        account.add(LISTED if listed else GENERATED, entry, case)
+            entry = Entry(Fate.LEFT_OUT, "inconclusive")
+        account.add(LISTED if listed else GENERATED, entry, job.case)

@@ -11,7 +11,7 @@ import psutil
 
 from convfuzz.campaign.accounting import Accountant
 from convfuzz.campaign.frontiers import Frontier, frontier_of, frontier_of_shape
-from convfuzz.campaign.messages import BatchResult, BatchTask, Duty, FailingRun, WorkerSetup
+from convfuzz.campaign.messages import BatchResult, BatchTask, FailingRun, WorkerSetup
 from convfuzz.campaign.planning import JobPlanner, is_listed
 from convfuzz.case.case import Case
 from convfuzz.errors import InvalidCase
@@ -45,13 +45,7 @@ _RELOADING_SECONDS = 6.0
 class BatchRunner:
     def __init__(self, sandbox: Sandbox, setup: WorkerSetup, accountant: Accountant) -> None:
         assert setup.config is not None
-        self._sandbox, self._sharing, self._config, self._accountant = (
-            sandbox,
-            setup.sharing,
-            setup.config,
-            accountant,
-        )
-        self.duty = Duty.ANY
+        self._sandbox, self._config, self._accountant = sandbox, setup.config, accountant
         self._listed = len(setup.config.listing)
         self._planner = JobPlanner(sandbox, setup, self._crashing_engines)
         self._findings: dict[str, Finding] = {}
@@ -78,8 +72,7 @@ class BatchRunner:
 
     def run(self, batch: BatchTask) -> BatchResult:
         totals, began = BatchResult(findings_known=len(self._findings)), time.monotonic()
-        totals.stands_for = self._sharing / self._sandbox.sharing
-        self._planner.begin_batch(self.duty)
+        self._planner.begin_batch()
         if batch.advice is not None:
             totals.lessons = self._planner.exchange(batch.advice)
             met = (finding.run for id, finding in self._findings.items() if id in batch.advice.met)
@@ -107,10 +100,9 @@ class BatchRunner:
 
     def _may_spoil(self, run: Run) -> bool:
         """Whether this failing run hints at a kept error, with which sound cases would fail too."""
-        finding = self._matcher.explaining(run)
-        return (
-            bool(finding.history) if finding else run.verdict is Verdict.ERROR and not self._last_case_passed
-        )
+        if finding := self._matcher.explaining(run):
+            return bool(finding.history)
+        return run.verdict is Verdict.ERROR and not self._last_case_passed
 
     def _restart_if_grown(self) -> int:
         """Restarts a sandbox that has grown too much. Returns the bytes that it had."""
@@ -143,11 +135,9 @@ class BatchRunner:
     def _crashing_engines(self, case: Case) -> Iterator[str]:
         """The engines that are known to crash or hang on a case, whatever their settings."""
         for known in self._crashes:
-            bare = Plan(known.engine, known.plan.traits)
-            if known.case.op is case.op and self._matcher.explaining(
-                dataclasses.replace(known, case=case, plan=bare)
-            ):
-                yield known.engine
+            if known.case.op is case.op:
+                bare = dataclasses.replace(known, case=case, plan=Plan(known.engine, known.plan.traits))
+                yield from [known.engine] if self._matcher.explaining(bare) else ()
 
     def _backed_off_function(self, job: Job) -> str | None:
         """The plan to leave out where a function is known to crash, since it has no other to turn to."""
@@ -198,15 +188,10 @@ class BatchRunner:
         history = tuple(self._sandbox.history)[:-1] if fails else ()
         if listed and fails and not self._halted.is_set():
             runs = self._accountant.confirmed(Screened(runs, history))
-        failing = [
-            run
-            for run in runs
-            if run.verdict.fails and (not listed or is_fault(self._sandbox.spec.label, run))
-        ]
+        target = self._sandbox.spec.label
+        failing = [run for run in runs if (is_fault(target, run) if listed else run.verdict.fails)]
         regressed = list(map(self._accountant.regresses, failing))
-        self._accountant.enter(
-            totals.account, job.case, runs, result, listed=listed, in_grid=not listed and i < self._listed
-        )
+        self._accountant.enter(totals.account, result, runs, listed=listed, in_grid=i < self._listed)
         ran = [run for run in runs if run.plan and run.verdict is not Verdict.UNSUPPORTED]
         if not totals.cases:  # The time between batches may be another task's.
             result.cost.phases.pop(PHASE_NAMES[Phase.IDLE], None)
@@ -221,12 +206,10 @@ class BatchRunner:
         explained = [self._matcher.explaining(run) for run in failing]
         self._planner.observe(job, result, any(explained))
         for run, finding, is_regressed in zip(failing, explained, regressed, strict=True):
-            bucket = (case.op, run.engine, run.verdict)
+            id, bucket = finding.id if finding else None, (case.op, run.engine, run.verdict)
             self._unexplained[bucket] += finding is None
             needed = finding is None and self._unexplained[bucket] <= _HISTORIES
-            totals.failing.append(
-                FailingRun(run, finding.id if finding else None, history if needed else (), is_regressed)
-            )
+            totals.failing.append(FailingRun(run, id, history * needed, is_regressed))
         # A death while plans are listed is no plan's, so backing off can't avoid it.
         fatal = [run for run in failing if run.verdict.fatal and run.plan]
         reloading = _RELOADING_SECONDS if fatal and self._sandbox.environment.on_gpu else 0.0
@@ -242,7 +225,7 @@ class BatchRunner:
             combination = (frontier, case.op, run.engine, case.dtype, case.layout, case.rank)
             if combination not in self._combinations:
                 self._combinations.add(combination)
-                totals.combinations.append((frontier.value, " ".join(map(str, combination))))
+                totals.combinations.append(" ".join(map(str, combination)))
         totals.tally.frontiers.add({each.value: 1 for each in (shape, *frontiers)})
         # Beside compiling, the other runs take no time.
         shares = Counter([Frontier.COMPILED] if Frontier.COMPILED in frontiers else frontiers or [shape])

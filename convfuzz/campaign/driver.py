@@ -7,13 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from convfuzz.campaign.batches import HALTING_SECONDS
-from convfuzz.campaign.duties import Duties
 from convfuzz.campaign.failures import FailureTracker
 from convfuzz.campaign.messages import (
     Answered,
     BatchResult,
     BatchTask,
-    DutyTask,
     Event,
     Farm,
     InvestigateResult,
@@ -70,18 +68,15 @@ class Campaign:
         listener: ProgressListener,
         lines: Sequence[str] | None = None,
         tensors: tuple[tuple[str, bytes], ...] = (),
-        giant_share: float = 0.0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`lines` are the cases, if they are given. `giant_share` is that of giants among generated ones."""
+        """`lines` are the cases, if they are given."""
         self.state, self._farm, self._listener, self._clock = state, farm, listener, clock
         self.writes = WriteBuffer(corpus)
         self.writes.tensors.update(tensors)
         self.tracker = FailureTracker(corpus, state, self.writes)
         self.tracker.updates.insert(0, Update(tensors=tensors))
-        self.scheduler = Scheduler(
-            farm, state, self.tracker, lines, Duties(giant_share if lines is None else 0.0)
-        )
+        self.scheduler = Scheduler(farm, state, self.tracker, lines)
         self.interrupted = False
         self.sandbox_memory = 0
         """The most resident bytes that any sandbox had."""
@@ -151,15 +146,13 @@ class Campaign:
             tracker.queue.closing = True
             if self._search_ends is not None:
                 grace = max(GRACE_SECONDS, _GRACE_SHARE * (self.state.options.seconds or 0))
-                self._grace_ends = max(now, self._search_ends) + (
-                    SETTLING_SECONDS if tracker.settling else grace
-                )
+                grace = SETTLING_SECONDS if tracker.settling else grace
+                self._grace_ends = max(now, self._search_ends) + grace
         if self._grace_ends is not None and now >= self._grace_ends:
             if now >= self._grace_ends + STRETCH_SECONDS:
                 return True
-            scheduler.investigating = not tracker.faults and (
-                tracker.queue.has_work() or not self.state.cases
-            )
+            is_undecided = tracker.queue.has_work() or not self.state.cases
+            scheduler.investigating = is_undecided and not tracker.faults
             if not scheduler.investigating:
                 return not (scheduler.unanswered[ReplayTask] or any(map(scheduler.runnable, tracker.replays)))
         waiting = tracker.queue.has_work() or bool(tracker.replays)
@@ -183,9 +176,8 @@ class Campaign:
                 self._listener.testing(event.environment.label)
             self.scheduler.join(event, self.state.cover(event.environment))
         elif isinstance(event, Left):
-            self._farm_error(
-                f"A worker on {self.scheduler.workers[event.worker].node} was lost: {event.reason}"
-            )
+            node = self.scheduler.workers[event.worker].node
+            self._farm_error(f"A worker on {node} was lost: {event.reason}")
             self.scheduler.leave(event.worker, now)
         else:
             self._listener.notice(event.words)
@@ -195,7 +187,7 @@ class Campaign:
         if isinstance(answer, TaskError):
             self.scheduler.give_back(worker, task, now)
             self._farm_error(answer.words)
-            if isinstance(task, BatchTask | DutyTask):
+            if isinstance(task, BatchTask):
                 worker.note_error(now)
             if self.scheduler.all_failing:
                 raise UserError(f"The workers can't run cases: {answer.words}")
@@ -217,18 +209,14 @@ class Campaign:
             self.tracker.conclude(task.failure, answer, now)
         elif isinstance(task, ReplayTask) and isinstance(answer, Replay):
             self.tracker.add_replay(task, answer, worker.env_id)
-        elif isinstance(task, DutyTask):
-            self.scheduler.confirm_duty(worker, task.duty)
 
     def _farm_error(self, words: str) -> None:
         self.state.farm_errors += 1
         self._listener.notice(words)
 
     def _store(self, now: float) -> None:
-        starting = self._origin is None
-        due = now - self._checkpointed >= _within(
-            math.inf if starting else self.state.seconds / 20, _CHECKPOINT_SECONDS
-        )
+        interval = math.inf if self._origin is None else self.state.seconds / 20
+        due = now - self._checkpointed >= _within(interval, _CHECKPOINT_SECONDS)
         urgent = self.writes.urgent or len(self.state.met) != self._met_when_written
         try:
             if due or (urgent and now - self._written >= _URGENT_SECONDS):

@@ -6,11 +6,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from convfuzz.campaign.frontiers import FAULT_WORTH, frontier_of, frontier_of_shape
 from convfuzz.campaign.messages import BatchResult, InvestigateResult, ReplayTask, Update
 from convfuzz.campaign.state import CampaignState
 from convfuzz.campaign.triage_queue import QueuedFailure, TriageQueue
-from convfuzz.campaign.worker import cases_of
 from convfuzz.campaign.write_buffer import WriteBuffer
 from convfuzz.case import tensors
 from convfuzz.case.case import Case
@@ -68,10 +66,8 @@ class FailureTracker:
         self.updates = [Update(tuple(self._findings.values()))]
         """What workers must learn. It only grows, and each worker is sent what it hasn't had."""
         self._tensors_sent: set[str] = set()
-        self._send_tensors(case for each in self._findings.values() for case in cases_of(each))
-        self._refill: Iterator[list[Failure]] | None = (
-            self._pending() if state.cases or self.settling else None
-        )
+        self._send_tensors(case for each in self._findings.values() for case in each.cases)
+        self._refill = self._pending() if state.cases or self.settling else None
         for finding in filter(None, map(self._findings.get, state.met)):
             self._try_on_baseline(finding, self._environment_that_met(finding))
             if not finding.suspect_hardware:
@@ -124,9 +120,6 @@ class FailureTracker:
         is_new_finding = finding.id not in self._findings
         finding, is_new_fault = self._keep(finding, failure, result)
         self._regressing.update([finding.id] * result.regressed)
-        if is_new_fault and (coverage := self._state.coverage.get(failure.environment.id)):
-            frontier = frontier_of(failure.run, frontier_of_shape(failure.run.case))
-            coverage.learning.yields.gain(frontier, FAULT_WORTH, self._state.seconds)
         if self.queue.close(failure, now, fruitful=is_new_fault).audit != finding.id:
             self._hit(failure, finding, investigated=True)
         for waiting in self.queue.remove_explained(self._explaining):
@@ -142,11 +135,8 @@ class FailureTracker:
 
     def _keep(self, finding: Finding, failure: Failure, result: InvestigateResult) -> tuple[Finding, bool]:
         """Stores what is new in a worker's finding. Returns it as held, and whether it is a new fault."""
-        held, first_here = (
-            self._findings.get(finding.id),
-            (finding.id, finding.environment.id) not in self._sighted,
-        )
-        if held is None or first_here:
+        held = self._findings.get(finding.id)
+        if held is None or (finding.id, finding.environment.id) not in self._sighted:
             finding = dataclasses.replace(finding, campaign=self._state.id, met_after=failure.met_after)
             self._try_on_another_unit(finding)
         else:
@@ -228,10 +218,8 @@ class FailureTracker:
                 self.updates.append(Update(tensors=((digest, packed),)))
 
     def _explaining(self, failure: Failure) -> Finding | None:
-        ids = (each.finding.id for each in self._matcher.candidates(failure.run))
-        return next(
-            (self._findings[id] for id in ids if not failure.regressed or id in self._regressing), None
-        )
+        found = (each.finding for each in self._matcher.candidates(failure.run))
+        return next((each for each in found if not failure.regressed or each.id in self._regressing), None)
 
     def _explain(self, failure: Failure) -> bool:
         if finding := self._explaining(failure):

@@ -2,7 +2,6 @@
 
 from convfuzz.campaign.compiling import CompileTimes
 from convfuzz.campaign.costs import EngineCosts
-from convfuzz.campaign.frontiers import FrontierYields
 from convfuzz.campaign.messages import Advice, Lessons
 from convfuzz.generate.signals import Note
 
@@ -11,7 +10,6 @@ class SharedLearning:
     """A checkpoint keeps none of it: a resumed campaign learns it again as fast as it first did."""
 
     def __init__(self) -> None:
-        self.yields = FrontierYields()
         self.combinations: set[str] = set()
         self._costs = EngineCosts()
         self._compile_times = CompileTimes()
@@ -26,13 +24,6 @@ class SharedLearning:
                 self._noted.add(note.key)
                 self._notes.append(note)
 
-    def add_combinations(self, combinations: list[tuple[str, str]], second: float) -> None:
-        """Each comes with the frontier on which a worker first reached it."""
-        for frontier, combination in combinations:
-            if combination not in self.combinations:
-                self.combinations.add(combination)
-                self.yields.gain(frontier, 1, second)
-
     def advice(self, notes_sent: int, met: frozenset[str]) -> Advice:
         """For a worker that has had so many of the notes."""
-        return Advice(self._costs, self._compile_times, self._notes[notes_sent:], self.yields.weights(), met)
+        return Advice(self._costs, self._compile_times, self._notes[notes_sent:], met)

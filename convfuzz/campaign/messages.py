@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from convfuzz.account import Account
@@ -20,19 +19,6 @@ from convfuzz.targets.spec import TargetSpec
 
 # Long enough that a round trip to the driver is nothing beside it, short enough that little is ever at risk.
 BATCH_SECONDS = 1.0
-# On a GPU that runs only giants, one worker searches while the other minimizes.
-GIANT_WORKERS = 2
-
-
-class Duty(Enum):
-    """What a worker is for."""
-
-    ANY = auto()
-    """The config's cases, with a giant among them now and then."""
-    NO_GIANTS = auto()
-    GIANTS = auto()
-    IDLE = auto()
-    """It leaves its GPU's memory to the giants."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +50,6 @@ class Advice(NamedTuple):
     compile_times: CompileTimes
     notes: list[Note]
     """Those that this worker hasn't had."""
-    weights: dict[str, float]
-    """The multiple of its configured share that each frontier is to get."""
     met: frozenset[str]
     """The findings that the campaign has met."""
 
@@ -100,14 +84,8 @@ class ReplayTask(NamedTuple):
     on_baseline: bool = False
 
 
-class DutyTask(NamedTuple):
-    """Its answer is None."""
-
-    duty: Duty
-
-
 TriageTask = InvestigateTask | ReplayTask
-Task = BatchTask | TriageTask | DutyTask
+Task = BatchTask | TriageTask
 
 
 class FailingRun(NamedTuple):
@@ -136,14 +114,12 @@ class BatchResult:
     memory: int = 0
     """The sandbox's resident bytes."""
     tally: Tally = field(default_factory=Tally)
-    combinations: list[tuple[str, str]] = field(default_factory=list)
-    """Each frontier with a pass, engine, type, layout and rank that this worker first reached there."""
+    combinations: list[str] = field(default_factory=list)
+    """Each frontier, pass, engine, type, layout and rank that this worker reached for the first time."""
     stalled: list[str] = field(default_factory=list)
     """The lines of the cases that were given up."""
     bad_line: str = ""
     """Why a given line is no case. The batch ends before that line."""
-    stands_for: float = 1.0
-    """How many workers' shares of the GPU its worker had."""
     lessons: Lessons | None = None
     """The answer to the batch's advice."""
     account: Account = field(default_factory=Account)

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from convfuzz.campaign.compiling import CompileTimes
 from convfuzz.campaign.costs import EngineCosts
-from convfuzz.campaign.frontiers import Frontier
-from convfuzz.campaign.messages import Advice, BatchTask, Duty, Lessons, WorkerSetup
+from convfuzz.campaign.messages import Advice, BatchTask, Lessons, WorkerSetup
 from convfuzz.case.case import Case
 from convfuzz.case.features import UNUSUAL, features_of
 from convfuzz.errors import UserError
@@ -24,7 +23,6 @@ from convfuzz.runner import deadline
 from convfuzz.runner.messages import OWN_WORK, Job, JobResult, Pace
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED, Scope
-from convfuzz.targets.spec import TargetSpec
 from convfuzz.triage.checked import every_plan
 
 if TYPE_CHECKING:
@@ -54,7 +52,7 @@ _EACH_ENGINES_SHARE = 1 / 3
 _MOST_DEBT = 5.0
 # The mean seconds of a case are taken over about this many.
 _RECENT = 256
-_DRAWS = struct.Struct("<4I")
+_DRAWS = struct.Struct("<3I")
 
 
 class _Draws(NamedTuple):
@@ -63,7 +61,6 @@ class _Draws(NamedTuple):
     unlisted: float
     knobs: float
     allowance: float
-    extremes: float
 
 
 @dataclass
@@ -77,11 +74,6 @@ class _Budget:
         taken = not self.in_use and self.credit > 0
         self.in_use |= taken
         return taken
-
-
-def mixed_giant_share(config: Config, spec: TargetSpec) -> float:
-    """The share of giants among other cases. None run if a target could outgrow its worker's budget."""
-    return 0.0 if config.giant_share == 1 or spec.kind.allocates else config.giant_share
 
 
 def is_listed(config: Config, batch: BatchTask, i: int) -> bool:
@@ -100,21 +92,16 @@ class JobPlanner:
         self._costs, self._unsent_costs = EngineCosts(), EngineCosts()
         self._compile_times, self._unsent_compile_times = CompileTimes(), CompileTimes()
         self._case_seconds = 0.0
-        self._weights: dict[str, float] = {}
         self._given = False
         """Whether the cases come with the batches."""
         self._compiling = {is_unusual: _Budget() for is_unusual in (False, True)}
         # The workers of a GPU start with different debts, so that their giants come one after another.
         self._giant_credit = -random.random() * _SHARED_GIANT_SECONDS
-        self._duty = Duty.ANY
         self._room: Room | None = None
         self._takes: frozenset[str] = sandbox.ask("takes")
 
-    def begin_batch(self, duty: Duty) -> None:
+    def begin_batch(self) -> None:
         """Measures the room for giants if one may come. The sandbox can't say it once jobs are under way."""
-        if duty is not self._duty:
-            self._duty, self._room = duty, None
-            self._giant_credit = -random.random() * _SHARED_GIANT_SECONDS
         if self._room is None and self._giant_is_due:
             self._room = self._measure_room()
 
@@ -122,9 +109,8 @@ class JobPlanner:
         draws, scale = self._draws(i), max(deadline.scale(), 1)
         self._given = batch.lines is not None
         if batch.lines is not None or i < len(self._config.listing):
-            case = (
-                Case.parse(batch.lines[i - batch.indices.start]) if batch.lines else self._config.listing[i]
-            )
+            line = batch.lines and batch.lines[i - batch.indices.start]
+            case = Case.parse(line) if line else self._config.listing[i]
             limit = max(_NAMED_STALL_SECONDS * scale, _NAMED_STALL_SHARE * batch.campaign_seconds)
             if is_listed(self._config, batch, i):
                 return Job(case, OFFERED if self._setup.offered else every_plan(case), limit=limit)
@@ -136,7 +122,7 @@ class JobPlanner:
             crashing = dict.fromkeys(self._crashing(giant.case), _CRASH_SECONDS)
             pace = Pace(_GIANT_SECONDS / (1 - draws.allowance), crashing, giant.miniature)
             return Job(giant.case, OFFERED, batch.avoid, limit=limit, pace=pace)
-        case, engine = self._proposal(i, draws)
+        case, engine = self._steering.propose(i) if self._steering else Proposal(self._source.case(i))
         scope = self._scope(case, draws)
         if not self._setup.offered:
             scope = replace(scope, also=self._further_engines(i, case, engine))
@@ -152,7 +138,7 @@ class JobPlanner:
             budget.credit, budget.in_use = budget.credit - seconds, False
         elif result is not None:
             self._budget_of(job.case).credit -= sum(each for _, each in result.cost.builds)
-        earned = seconds * self._share(Frontier.COMPILED, self._config.plans.compiled_share)
+        earned = seconds * self._config.plans.compiled_share
         self._compiling[False].credit += earned
         self._compiling[True].credit += earned * _UNUSUAL_SHARE
         if result is None or job.is_giant or job.done:
@@ -170,9 +156,7 @@ class JobPlanner:
 
     def searched_for(self, seconds: float) -> None:
         """Counts a batch's time, of which giants get their share."""
-        self._giant_credit += (
-            seconds * self._share(Frontier.GIANTS, self._config.giant_share) / self._setup.sharing
-        )
+        self._giant_credit += seconds * self._config.giant_share / self._setup.sharing
 
     def exchange(self, advice: Advice) -> Lessons:
         """Takes what all workers have learned, and returns what this one has since the last exchange."""
@@ -184,12 +168,8 @@ class JobPlanner:
             self._costs.add(learned.costs)
             self._compile_times.add(learned.compile_times)
         if self._steering:
-            self._weights = advice.weights
             self._steering.adopt(advice.notes)
         return lessons
-
-    def _share(self, frontier: Frontier, configured: float) -> float:
-        return min(1.0, configured * self._weights.get(frontier, 1.0))
 
     def _draws(self, i: int) -> _Draws:
         digest = hashlib.shake_128(f"plans {self._setup.seed} {i}".encode()).digest(_DRAWS.size)
@@ -204,7 +184,7 @@ class JobPlanner:
         plans = self._config.plans
         return Scope(
             unlisted=draws.unlisted < plans.unlisted_share,
-            knobs=plans.knobs if draws.knobs < self._share(Frontier.KNOBS, plans.knob_share) else 0,
+            knobs=plans.knobs if draws.knobs < plans.knob_share else 0,
             compiled=plans.compiled_share == 1 or self._budget_of(case).take(),
             find=plans.find,
         )
@@ -213,19 +193,12 @@ class JobPlanner:
         """The engines that compile and are due, and the one that the case is meant for if that is another."""
         plans, engines = self._config.plans, set[str]()
         if self._budget_of(case).credit > -_MOST_DEBT:
-            share = _EACH_ENGINES_SHARE * self._share(Frontier.COMPILED, plans.compiled_share)
+            share = _EACH_ENGINES_SHARE * plans.compiled_share
             draw = random.Random(f"engines {self._setup.seed} {i}").random
             engines.update(self._compile_times.due(case, share * self._case_seconds, draw))
         if aim and plans.unlisted_share and not self._compile_times.knows(case, aim):
             engines.add(aim)
         return frozenset(engines)
-
-    def _proposal(self, i: int, draws: _Draws) -> Proposal:
-        if self._steering is None:
-            return Proposal(self._source.case(i))
-        # Extremes take over ordinary cases while they yield more. They never become rarer than configured.
-        lead = 1 - self._weights.get(Frontier.ORDINARY, 1.0) / self._weights.get(Frontier.EXTREMES, 1.0)
-        return self._steering.propose(i, extreme=draws.extremes < lead)
 
     def _pace(self, case: Case, draws: _Draws, aim: str | None) -> Pace | None:
         """A plan predicted at n times `slow_seconds` runs on one case in n, so it costs no more on average.
@@ -257,10 +230,9 @@ class JobPlanner:
 
     @property
     def _giant_is_due(self) -> bool:
-        if self._config.giant_share == 1 or self._duty is Duty.GIANTS:
-            return True
-        mixes = self._duty is Duty.ANY and mixed_giant_share(self._config, self._sandbox.spec) > 0
-        return mixes and self._giant_credit > 0 and self._sandbox.environment.on_gpu
+        """None runs among other cases if the target could outgrow its worker's budget."""
+        mixes = self._sandbox.environment.on_gpu and not self._sandbox.spec.kind.allocates
+        return self._config.giant_share == 1 or (mixes and self._giant_credit > 0)
 
     def _measure_room(self) -> Room:
         budget = self._sandbox.memory_budget()

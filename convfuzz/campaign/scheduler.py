@@ -2,19 +2,15 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from convfuzz.campaign.duties import Duties
 from convfuzz.campaign.failures import FailureTracker, QueuedReplay
-from convfuzz.campaign.frontiers import Frontier
 from convfuzz.campaign.messages import (
     BATCH_SECONDS,
     Advice,
     BatchResult,
     BatchTask,
-    Duty,
-    DutyTask,
     Farm,
     InvestigateTask,
     Joined,
@@ -23,9 +19,6 @@ from convfuzz.campaign.messages import (
     TriageTask,
 )
 from convfuzz.campaign.state import CampaignState, Coverage
-from convfuzz.campaign.worker import cases_of
-from convfuzz.case.case import Case
-from convfuzz.generate.giants import is_giant
 from convfuzz.records.environment import Environment
 from convfuzz.records.finding import Failure
 
@@ -85,15 +78,9 @@ class WorkerState:
 
 class Scheduler:
     def __init__(
-        self,
-        farm: Farm,
-        state: CampaignState,
-        tracker: FailureTracker,
-        lines: Sequence[str] | None,
-        duties: Duties,
+        self, farm: Farm, state: CampaignState, tracker: FailureTracker, lines: Sequence[str] | None
     ) -> None:
         self._farm, self._state, self._tracker, self._lines = farm, state, tracker, lines
-        self._duties = duties
         self.workers: dict[int, WorkerState] = {}
         self.units: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """For each environment's id, the workers on each of its GPUs."""
@@ -114,26 +101,19 @@ class Scheduler:
 
     @property
     def all_failing(self) -> bool:
-        active = (worker for worker in self.workers.values() if worker.id not in self._duties.idle)
-        return all(worker.errors_in_a_row >= _MOST_ERRORS for worker in active)
-
-    @property
-    def _active(self) -> int:
-        return len(self.workers) - len(self._duties.idle)
+        return all(worker.errors_in_a_row >= _MOST_ERRORS for worker in self.workers.values())
 
     def join(self, joined: Joined, coverage: Coverage) -> None:
         worker = WorkerState(joined.worker, joined.node, joined.environment, joined.environment.id, coverage)
         self.workers[worker.id] = self._free[worker.id] = worker
         self.units[worker.env_id][worker.environment.unit] += 1
         self.nodes[worker.environment.unit] = worker.node
-        self._duties.join(worker.id, worker.env_id, worker.environment.unit)
 
     def leave(self, id: int, now: float) -> None:
         worker = self.workers[id]
         for task in list(worker.tasks):
             self.give_back(worker, task, now)
         self.units[worker.env_id] -= Counter([worker.environment.unit])
-        self._duties.leave(id)
         self._free.pop(id, None)
         del self.workers[id]
 
@@ -158,10 +138,6 @@ class Scheduler:
         if isinstance(task, ReplayTask):
             del self._replays[worker.id]
 
-    def confirm_duty(self, worker: WorkerState, duty: Duty) -> None:
-        self._duties.confirm(worker.id, duty)
-        worker.batch = _FIRST_BATCH
-
     def halt(self) -> None:
         self.searching = False
         for worker in self.workers:
@@ -170,16 +146,10 @@ class Scheduler:
     def assign(self, now: float, triage_seconds: float) -> None:
         """Gives a task to each worker that has room for one."""
         self._count_time(now)
-        self._duties.review(now, self._giant_weight)
         no_triage: set[tuple[str, str]] = set()
         # Those with nothing to do come first: they get triage, and a batch, before any gets a second.
         for worker in sorted(self._free.values(), key=lambda each: len(each.tasks)):
             if now < worker.resting_until and self.searching:
-                continue
-            if (duty := self._duties.wanted(worker.id)) is not self._duties.held(worker.id):
-                self._submit(worker, DutyTask(duty))
-                continue
-            if not self._duties.may_work(worker.id):
                 continue
             place = (worker.env_id, worker.environment.unit)
             if place not in no_triage and self._may_triage(worker):
@@ -195,21 +165,12 @@ class Scheduler:
         return bool(self._units_to_replay(queued))
 
     def _units_to_replay(self, queued: QueuedReplay) -> set[str]:
-        able = self._units_with_room(queued.env_id, cases_of(queued.task.finding))
-        return set(able) if queued.task.on_baseline else set(able) - {queued.unit}
-
-    def _units_with_room(self, env_id: str, cases: Iterable[Case]) -> Collection[str]:
-        """The GPUs whose workers can run these cases. Where giants have their own, no other holds one."""
-        own = self._duties.giant_units(env_id)
-        return own if own and any(map(is_giant, cases)) else self.units[env_id]
-
-    def _giant_weight(self, env_id: str) -> float:
-        return self._state.coverage[env_id].learning.yields.weights().get(Frontier.GIANTS, 1.0)
+        return self.units[queued.env_id].keys() - (() if queued.task.on_baseline else [queued.unit])
 
     def _count_time(self, now: float) -> None:
         elapsed, self._assigned_at = now - (now if self._assigned_at is None else self._assigned_at), now
         if self.searching:
-            workers = {**self._activities, SEARCHING: self._active - self._activities.total()}
+            workers = {**self._activities, SEARCHING: len(self.workers) - self._activities.total()}
             self._state.tally.task_seconds.add({name: count * elapsed for name, count in workers.items()})
 
     def _is_done_searching(self, worker: WorkerState) -> bool:
@@ -220,21 +181,22 @@ class Scheduler:
             return not worker.tasks
         spent = self._state.tally.task_seconds
         in_time = spent[SEARCHING] >= (1 - _TRIAGE_SHARE) * spent.total()
-        return self._activities.total() < max(int(_TRIAGE_SHARE * self._active), in_time)
+        return self._activities.total() < max(int(_TRIAGE_SHARE * len(self.workers)), in_time)
 
     def _may_repeat(self, worker: WorkerState) -> bool:
         """Whether there is time for a failure that is unlikely to be a new fault."""
         spent = self._state.tally.task_seconds
-        few = self._activities[REPEATS] < max(1, 2 * _REPEAT_SHARE * self._active)
+        few = self._activities[REPEATS] < max(1, 2 * _REPEAT_SHARE * len(self.workers))
         return self._is_done_searching(worker) or (few and spent[REPEATS] <= _REPEAT_SHARE * spent.total())
 
     def _triage(self, worker: WorkerState, now: float, seconds: float) -> Task | None:
         replays, unit = self._tracker.replays, worker.environment.unit
 
         def is_ours(failure: Failure) -> bool:
-            """A failure waits for the GPU that saw it, while that is there and has room for it."""
-            able, seen_on = self._units_with_room(worker.env_id, [failure.run.case]), failure.environment.unit
-            return unit == seen_on if seen_on in able else unit in able
+            """A failure waits for the GPU that saw it, while that is there."""
+            return (
+                unit == failure.environment.unit or failure.environment.unit not in self.units[worker.env_id]
+            )
 
         for place, queued in enumerate(replays):
             if queued.env_id == worker.env_id and unit in self._units_to_replay(queued):

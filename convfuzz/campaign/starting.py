@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from convfuzz.account import Account
 from convfuzz.campaign.state import CampaignOptions, CampaignState
+from convfuzz.corpus import upgrades
 from convfuzz.errors import UserError
 from convfuzz.generate.config import Config
 from convfuzz.importers.read import read_cases
@@ -43,10 +44,9 @@ def parse_duration(text: str) -> float:
     return sum(float(number) * _UNITS[unit[0]] for number, unit in _PART.findall(spelled))
 
 
-def read_given(source: str, warn: Callable[[str], None], parse_all: bool = False) -> GivenCases:
-    """The cases in a file or a text. The workers parse a long file of bare case lines, unless `parse_all`."""
-    lines = None if parse_all or not _is_file(source) else _bare_lines(Path(source))
-    skipped = Account()
+def read_given(source: str, warn: Callable[[str], None]) -> GivenCases:
+    """The cases in a file or a text. The workers parse a long file of bare case lines."""
+    lines, skipped = _bare_lines(Path(source)) if _is_file(source) else None, Account()
     if lines is None or len(lines) <= PARSED_LINES:
         lines = [str(case) for case in read_cases(source, warn, skipped)]
     digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()
@@ -101,9 +101,7 @@ def reread_given(
         gone = "didn't come from a file" if options.source == "-" else f"are no longer at {options.source}"
         raise UserError(f"The last campaign's cases {gone}. Give them again with --from.")
     given = read_given(source or options.source, warn)
-    if given.hash != options.source_hash and len(given.lines) > PARSED_LINES:
-        given = read_given(source or options.source, warn, parse_all=True)  # As the first release hashed it.
-    if given.hash != options.source_hash:
+    if given.hash != options.source_hash and upgrades.released_hash(given.lines) != options.source_hash:
         raise UserError(
             f"{source or options.source} doesn't hold the cases that the last campaign began with. "
             "Give those with --from, or leave out --resume."

@@ -53,15 +53,13 @@ class Coverage:
     backoff: Backoff = field(default_factory=Backoff)
     learning: SharedLearning = field(default_factory=SharedLearning)
 
-    def add(self, indices: range, result: BatchResult, second: float) -> None:
+    def add(self, indices: range, result: BatchResult) -> None:
         self.ranges.settle(indices, result.cases)
         self.cases += result.cases
         self.verdicts.update(result.verdicts)
         self.reached.update(result.reached)
         self.backoff.add(result.seconds, result.losses)
-        self.learning.add_combinations(result.combinations, second)
-        spent = {name: seconds * result.stands_for for name, seconds in result.tally.frontier_seconds.items()}
-        self.learning.yields.spend(spent, second)
+        self.learning.combinations.update(result.combinations)
         if result.lessons is not None:
             self.learning.add(result.lessons)
 
@@ -118,7 +116,7 @@ class CampaignState:
 
     def add(self, coverage: Coverage, indices: range, result: BatchResult, second: float) -> None:
         """Counts a batch that ran in that kind of environment."""
-        coverage.add(indices, result, second)
+        coverage.add(indices, result)
         self.tally.add(result.tally)
         self.account.merge(result.account)
         self.stalls += len(result.stalled)
@@ -150,7 +148,7 @@ class CampaignState:
         )
 
 
-_PLAIN = (
+_PLAIN: tuple[str, ...] = (
     "search_seconds",
     "time_left",
     "finished",
@@ -159,10 +157,8 @@ _PLAIN = (
     "dismissed",
     "stalled",
     "stalls",
-    "combinations",
-    "combinations_at",
-    "announced",
 )
+_PLAIN += ("combinations", "combinations_at", "announced")
 
 
 def restored(checkpoint: Checkpoint) -> CampaignState:
@@ -173,11 +169,9 @@ def restored(checkpoint: Checkpoint) -> CampaignState:
         state = CampaignState(options, checkpoint.campaign, checkpoint.seconds, **plain)
         state.tally, state.account = Tally.from_json(saved["tally"]), Account.from_json(saved["account"])
         state.dismissed, state.farm_errors = Counter(state.dismissed), saved["troubles"]
-        for key, (label, ranges, cases, verdicts) in saved["coverage"].items():
-            reached = Counter(checkpoint.reached[label])
-            state.coverage[key] = Coverage(
-                label, CaseRanges(options.cases, *ranges), cases, Counter(verdicts), reached
-            )
+        for key, (label, given_out, cases, verdicts) in saved["coverage"].items():
+            ranges, reached = CaseRanges(options.cases, *given_out), Counter(checkpoint.reached[label])
+            state.coverage[key] = Coverage(label, ranges, cases, Counter(verdicts), reached)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(
             f"The last checkpoint of campaign {checkpoint.campaign} can't be resumed. Start a new campaign."

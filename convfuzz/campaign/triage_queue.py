@@ -168,13 +168,8 @@ class TriageQueue:
 
 
 def _key(failure: Failure) -> tuple[str, ...]:
-    return (
-        failure.environment.id,
-        failure.run.case.op,
-        failure.run.engine,
-        failure.run.verdict,
-        str(failure.regressed),
-    )
+    run = failure.run
+    return failure.environment.id, run.case.op, run.engine, run.verdict, str(failure.regressed)
 
 
 def _case_key(failure: Failure) -> tuple[str, ...]:

@@ -6,10 +6,7 @@ from collections.abc import Callable, Iterable
 from convfuzz.campaign.accounting import Accountant
 from convfuzz.campaign.batches import BatchRunner
 from convfuzz.campaign.messages import (
-    GIANT_WORKERS,
     BatchTask,
-    Duty,
-    DutyTask,
     InvestigateResult,
     InvestigateTask,
     Task,
@@ -35,7 +32,7 @@ class Worker:
     """Does a campaign's tasks. Making one raises UserError if the target doesn't load."""
 
     def __init__(self, setup: WorkerSetup) -> None:
-        self._setup, self._sharing = setup, setup.sharing
+        self._setup = setup
         self._findings: dict[str, Finding] = {}
         self._triage_sandboxes: dict[TargetSpec, Sandbox] = {}
         self._batches: BatchRunner | None = None
@@ -49,15 +46,12 @@ class Worker:
             self._batches = BatchRunner(self._sandbox, setup, Accountant(setup, self._triage_sandbox))
 
     def do(self, task: Task, updates: Iterable[Update] = ()) -> object:
-        """A `BatchResult`, an `InvestigateResult`, a `Replay` or None, as the task asks; or `TaskError`."""
+        """A `BatchResult`, an `InvestigateResult` or a `Replay`, as the task asks; or `TaskError`."""
         try:
             self._learn(updates)
             if isinstance(task, BatchTask):
                 assert self._batches is not None
                 return self._batches.run(task)
-            if isinstance(task, DutyTask):
-                self._take_duty(task.duty)
-                return None
             return self._triage(task)
         except UserError as error:
             return TaskError(str(error))
@@ -75,16 +69,7 @@ class Worker:
 
     def _new_sandbox(self, spec: TargetSpec) -> Sandbox:
         config = self._setup.config
-        return Sandbox(spec, memory_gib=config.memory_gib if config else None, sharing=self._sharing)
-
-    def _take_duty(self, duty: Duty) -> None:
-        assert self._batches is not None
-        sharing = min(GIANT_WORKERS, self._setup.sharing) if duty is Duty.GIANTS else self._setup.sharing
-        if sharing != self._sharing or duty is Duty.IDLE:
-            self._sharing = sharing
-            for sandbox in (self._sandbox, *self._triage_sandboxes.values()):
-                sandbox.share(sharing)
-        self._batches.duty = duty
+        return Sandbox(spec, memory_gib=config.memory_gib if config else None, sharing=self._setup.sharing)
 
     def _learn(self, updates: Iterable[Update]) -> None:
         for item in updates:
@@ -125,18 +110,13 @@ class Worker:
             return TaskError(f"{run.pinned} stays pending: {outcome.reason}.")
         if isinstance(outcome, Dismissed):
             return InvestigateResult(None, outcome.reason)
-        return InvestigateResult(outcome, tensors=packed_tensors(cases_of(outcome)), regressed=bool(spared))
+        return InvestigateResult(outcome, tensors=packed_tensors(outcome.cases), regressed=bool(spared))
 
     def _triage_sandbox(self, spec: TargetSpec | None) -> Sandbox:
         assert spec is not None
         if spec not in self._triage_sandboxes:
             self._triage_sandboxes[spec] = self._new_sandbox(spec)
         return self._triage_sandboxes[spec]
-
-
-def cases_of(finding: Finding) -> list[Case]:
-    picked = [finding.picked.case] if finding.picked else []
-    return [finding.run.case, finding.original, *picked, *finding.history]
 
 
 def packed_tensors(cases: Iterable[Case]) -> tuple[tuple[str, bytes], ...]:

@@ -56,12 +56,8 @@ def command(
         if not kind_of(fault.target).main_file:
             raise UserError(f"{fault.id} is a fault of {fault.target}, which has no builds to choose among.")
         hold_fault_tensors(location, [fault])
-        builds = (
-            given_builds(fault, given, warn) if given else published_builds(fault, series, oldest, newest)
-        )
-        output.say(
-            f"{fault.id}: {counted(len(builds), 'build')}, {builds[0].version} to {builds[-1].version}."
-        )
+        known = given_builds(fault, given, warn) if given else published_builds(fault, series, oldest, newest)
+        output.say(f"{fault.id}: {counted(len(known), 'build')}, {known[0].version} to {known[-1].version}.")
         replayer = Replayer(corpus, warn, doing)
 
         def probe(build: Candidate) -> Probe:
@@ -70,9 +66,7 @@ def command(
             output.say(f"  {made.grade:7}  {build.version}  {made.detail}", _STYLES[made.grade])
             return made
 
-        result = bisect(
-            builds, probe, [each.environment.versions.get("version", "") for each in fault.findings]
-        )
+        result = bisect(known, probe, [each.environment.version for each in fault.findings])
     ends: dict[str, Candidate | None] = {name: getattr(result, name) for name in _ENDS}
     output.record(
         {
@@ -96,6 +90,4 @@ def _words(result: Bisection, first_bad: Candidate) -> str:
     start = f"a regression from {result.last_good.version}" if result.last_good else "no older build passes"
     end = f"first good {result.first_good.version}" if result.first_good else "no newer build passes"
     skipped = ", ".join(build.version for build in result.unsure)
-    return f"first bad {first_bad.version} ({start}); {end}" + (
-        f"; {skipped} had to be skipped" if skipped else ""
-    )
+    return f"first bad {first_bad.version} ({start}); {end}{skipped and f'; {skipped} had to be skipped'}"

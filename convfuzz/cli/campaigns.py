@@ -6,8 +6,7 @@ from datetime import timedelta
 from convfuzz.cli.corpus import corpus_option, opened
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
-from convfuzz.commands.campaigns import CampaignRow, campaign_rows
-from convfuzz.views.campaigns import Phase
+from convfuzz.views.campaigns import CampaignRow, Phase, campaign_rows
 from convfuzz.views.facts import time_text
 from convfuzz.words import counted, one_line
 
@@ -26,9 +25,8 @@ def command(location: CorpusOption = DEFAULT_CORPUS, as_json: JsonOption = False
         return
     if rows:
         headings = ("campaign", "state", *_NUMBERS, "last heard", "tested")
-        output.table(
-            [headings, *map(_cells, rows)], [_STYLES.get(row.campaign.phase, "") for row in rows], _NUMBERS
-        )
+        styles = [_STYLES.get(row.campaign.phase, "") for row in rows]
+        output.table([headings, *map(_cells, rows)], styles, _NUMBERS)
         output.say()
     running = sum(row.campaign.phase is Phase.RUNNING for row in rows)
     output.say(f"{counted(len(rows), 'campaign')} in {corpus.location}, {running:,} running.", "bold")

@@ -126,19 +126,14 @@ def _alike(runs: list[Run], target: str, verbose: bool) -> list[list[Run]]:
         apart = bits if verbose else "" if run.verdict.fails else run.detail
         groups[run.verdict, _standing(run, target), apart].append(run)
     order = [*Kind, None]
-    return sorted(
-        groups.values(), key=lambda group: (order.index(_standing(group[0], target)[0]), -len(group))
-    )
+    return sorted(groups.values(), key=lambda each: (order.index(_standing(each[0], target)[0]), -len(each)))
 
 
 def _describe(out: Output, alike: list[Run], target: str, verbose: bool) -> None:
     alike = sorted(alike, key=by_rank)
     # The failing plan that is picked soonest says most, or else the one that comes closest to its bound.
-    run = (
-        alike[0]
-        if alike[0].verdict.fails
-        else max(alike, key=lambda each: each.evidence.max_ratio if each.evidence else 0)
-    )
+    closest = max(alike, key=lambda each: each.evidence.max_ratio if each.evidence else 0)
+    run = alike[0] if closest.verdict.fails else closest
     names = [f"{each.plan}{' (first choice)' if each.rank == 0 and len(alike) > 1 else ''}" for each in alike]
     listed = some(names, len(names) if verbose else _MOST_NAMED, ", ") or "every plan"
     style = "red" if run.verdict.fails else "green" if run.verdict is Verdict.PASS else "yellow"

@@ -8,11 +8,12 @@ import typer
 from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, LibraryOption, TargetOption
 from convfuzz.cli.output import Output, warn, working
-from convfuzz.commands.inputs import hold_fault_tensors, hold_tensors, spec_for
+from convfuzz.commands.inputs import hold_fault_tensors, spec_for
 from convfuzz.corpus import catalog
 from convfuzz.export.folder import FRAMEWORK_SECONDS, export
 from convfuzz.export.report import REPORT
 from convfuzz.export.running import Execution, ProgramStatus
+from convfuzz.views.facts import run_record
 
 _WORDS = {ProgramStatus.FAILED: "fails", ProgramStatus.PASSED: "passes", ProgramStatus.NOT_RUN: "not run"}
 
@@ -43,7 +44,6 @@ def command(
         known = [row.span for row in catalog.history(corpus).rows(fault) if row.span]
     spec = spec_for(fault.target, target, library)
     hold_fault_tensors(location, [fault])
-    hold_tensors(location, [each.picked.case for each in fault.findings if each.picked])
     folder = folder or Path(f"fault-{fault.id}")
     with working(f"Exporting {fault.id}") as doing:
         names, lead, seen = export(
@@ -53,9 +53,7 @@ def command(
     output.record(
         {
             "id": fault.id,
-            "case": str(lead.case),
-            "plan": lead.plan,
-            "verdict": lead.verdict,
+            **run_record(lead),
             "folder": str(folder),
             "files": names,
             "environment": seen.environment and seen.environment.label,

@@ -10,7 +10,6 @@ from convfuzz.campaign.starting import parse_duration
 from convfuzz.errors import UserError
 from convfuzz.records.kind import Kind
 from convfuzz.records.stamps import now
-from convfuzz.views.overview import Filters
 
 TargetFilter = Annotated[str | None, typer.Option("--target", help="Only this target's faults.")]
 EnvironmentFilter = Annotated[
@@ -28,27 +27,13 @@ SinceFilter = Annotated[
 UntilFilter = Annotated[str | None, typer.Option("--until", help="Likewise, until the end of that date.")]
 
 
-def filters_of(
-    target: str | None,
-    environment: str | None,
-    campaign: str | None,
-    kind: Kind | None,
-    since: str | None,
-    until: str | None,
-) -> Filters:
-    return Filters(
-        target, environment, campaign, kind, _time("--since", since, 0), _time("--until", until, 1)
-    )
-
-
-def _time(option: str, text: str | None, days_on: int) -> datetime | None:
-    """`days_on` is added to a bare date, which stands for the start of its day."""
+def time_of(option: str, text: str | None) -> datetime | None:
+    """A bare date stands for the start of its day or, after --until, for its end."""
     if text is None:
         return None
     with contextlib.suppress(ValueError, OverflowError):
-        return datetime.combine(date.fromisoformat(text.strip()), datetime.min.time(), UTC) + timedelta(
-            days_on
-        )
+        day = date.fromisoformat(text.strip()) + timedelta(days=option == "--until")
+        return datetime.combine(day, datetime.min.time(), UTC)
     with contextlib.suppress(ValueError, OverflowError):
         time = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)

@@ -13,7 +13,7 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.kind import Kind
 from convfuzz.views.facts import harm_words, target_option
-from convfuzz.views.overview import Overview
+from convfuzz.views.overview import Filters, Overview
 from convfuzz.words import counted, one_line, some
 
 _MOST_PENDING = 5
@@ -31,7 +31,8 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """List the faults in a corpus, worst first."""
-    output, wanted = Output(as_json), filters.filters_of(target, environment, campaign, kind, since, until)
+    times = filters.time_of("--since", since), filters.time_of("--until", until)
+    output, wanted = Output(as_json), Filters(target, environment, campaign, kind, *times)
     with opened(location) as corpus:
         overview = Overview(corpus, catalog.faults(corpus), wanted)
         faults = overview.withdrawn if kind is Kind.WITHDRAWN else overview.faults
@@ -50,15 +51,9 @@ def _say_faults(output: Output, overview: Overview, faults: Sequence[Fault]) -> 
     labels = [overview.labels(fault) for fault in faults]
     rows: list[Sequence[str]] = [_HEADINGS]
     for fault, own in zip(faults, labels, strict=True):
-        what = (
-            fault.id,
-            one_line(fault.target),
-            fault.verdict,
-            harm_words(fault.target, overview.harm(fault)),
-        )
-        rows.append(
-            (*what, f"{fault.hits.count:,}", fault.state, ", ".join(own), str(fault.smallest.run.pinned))
-        )
+        harm, line = harm_words(fault.target, overview.harm(fault)), str(fault.smallest.run.pinned)
+        what = fault.id, one_line(fault.target), fault.verdict, harm, f"{fault.hits.count:,}"
+        rows.append((*what, fault.state, ", ".join(own), line))
     if faults:
         output.table(rows, ["" if fault.state is MarkState.OPEN else "dim" for fault in faults], {"hits"})
         output.say()
@@ -80,10 +75,8 @@ def _say_suspects(output: Output, suspects: Sequence[Fault]) -> None:
     if suspects:
         output.say("\nSuspect hardware: another GPU of the same model passes these.", "yellow")
     for suspect in suspects:
-        run, environment = suspect.smallest.run, suspect.smallest.environment
-        output.say(
-            f"{suspect.id}  {environment.device}, unit {environment.unit}  {run.verdict}  {run.pinned}"
-        )
+        run, gpu = suspect.smallest.run, suspect.smallest.environment
+        output.say(f"{suspect.id}  {gpu.device}, unit {gpu.unit}  {run.verdict}  {run.pinned}")
 
 
 def _say_pending(output: Output, corpus: Corpus) -> None:

@@ -1,4 +1,4 @@
-"""`convfuzz mark`: a user's word on a fault."""
+"""`convfuzz mark`, `join` and `split`: a user's word on faults."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,7 @@ from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
 from convfuzz.commands.faults import fault_or_pending
-from convfuzz.commands.mark import give_up, mark
+from convfuzz.commands.mark import give_up, join, mark, split
 from convfuzz.records.fault import MarkState
 from convfuzz.records.finding import Failure
 from convfuzz.words import counted
@@ -41,3 +41,32 @@ def command(
     output.say(f"The mark covers {counted(len(signatures), 'signature')}:\n  " + "\n  ".join(signatures))
     if fault.withdrawn:
         output.say(f"It is withdrawn, and fails no gate whatever its mark: {fault.withdrawn}")
+
+
+def join_command(
+    ids: Annotated[list[str], typer.Argument(metavar="ID ID...", help="Faults of one target.")],
+    note: Annotated[str, typer.Option(help="Why they have one cause.")] = "",
+    location: CorpusOption = DEFAULT_CORPUS,
+    as_json: JsonOption = False,
+) -> None:
+    """Count faults as one. Their marks stay as they are."""
+    output = Output(as_json)
+    with opened(location, write=True) as corpus:
+        fault = join(corpus, ids, note)
+    output.record({"id": fault.id, "ids": fault.ids, "state": fault.state})
+    output.say(f"They are now the fault {fault.id}, with {len(fault.ids)} findings. It is {fault.state}.")
+
+
+def split_command(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Findings of one fault, from `show`.")],
+    note: Annotated[str, typer.Option(help="Why they have another cause.")] = "",
+    location: CorpusOption = DEFAULT_CORPUS,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a fault of their own of some of a fault's findings. Their marks stay as they are."""
+    output = Output(as_json)
+    with opened(location, write=True) as corpus:
+        faults = split(corpus, ids, note)
+    for fault in faults:
+        output.record({"id": fault.id, "ids": fault.ids, "state": fault.state})
+        output.say(f"{fault.id}  {counted(len(fault.ids), 'finding')}  {fault.smallest.run.pinned}")

@@ -24,6 +24,7 @@ from convfuzz.records.finding import Failure, Finding
 from convfuzz.regions.conditions import condition_sentence, needs
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
+from convfuzz.views.facts import run_record
 
 _ID = re.compile(r"[0-9a-fA-F]{1,16}")
 
@@ -45,11 +46,8 @@ def command(
     out, stored, account = Output(as_json), _named_failure(source, corpus), Account()
     cases = [stored.run.pinned] if stored else list(read_arguments(source, warn, account))
     hold_tensors(corpus, cases)
-    spec = (
-        spec_for(stored.environment.target, target, library)
-        if stored
-        else labelled_in(corpus, resolve(target, library))
-    )
+    label = stored.environment.target if stored else ""
+    spec = spec_for(label, target, library) if label else labelled_in(corpus, resolve(target, library))
     with Sandbox(spec) as sandbox, working("Minimizing") as doing:
         out.say(f"Target: {sandbox.environment.label}", "dim")
         # A stored failure's plan may not exist in another environment, which is no pass.
@@ -81,9 +79,7 @@ def _describe(out: Output, fault_id: str, finding: Finding) -> None:
     out.record(
         {
             "id": fault_id,
-            "case": str(run.case),
-            "plan": run.plan,
-            "verdict": str(run.verdict),
+            **run_record(run),
             "detail": run.detail,
             "original": str(finding.original),
             "history": [str(case) for case in finding.history],

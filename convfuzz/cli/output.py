@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import operator
 import os
 import sys
 import threading
@@ -51,9 +52,7 @@ class Output:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         aligners = [str.rjust if heading in right else str.ljust for heading in rows[0]]
         for row, style in zip_longest(rows, ["bold", *styles], fillvalue=""):
-            line = "  ".join(
-                align(cell, width) for align, cell, width in zip(aligners, row, widths, strict=True)
-            )
+            line = "  ".join(map(operator.call, aligners, row, widths))
             segments = [Segment(printable(line.rstrip()), Style.parse(style)), Segment.line()]
             self.console.print(Segments(segments), soft_wrap=True)
         _ACTIVITY.note_output()

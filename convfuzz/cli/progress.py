@@ -44,13 +44,8 @@ class Progress:
         doing: Callable[[str], None],
         resume: str,
     ) -> None:
-        self._output, self._state, self._interrupter, self._doing, self._resume = (
-            output,
-            state,
-            interrupter,
-            doing,
-            resume,
-        )
+        self._output, self._state, self._interrupter = output, state, interrupter
+        self._doing, self._resume = doing, resume
         self._live = Live(console=output.console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._on_terminal = output.console.is_terminal and not output.console.is_dumb_terminal
         self._looked = self._said = time.monotonic()
@@ -101,9 +96,8 @@ class Progress:
         self._output.record({"event": "fault", **record, "met_after": round(second, 2), "new": bool(label)})
         what = "Suspect hardware" if fault.suspect_hardware else "Fault"
         when = f"met at {second:.1f} s ({label or 'seen before'})"
-        self._output.say(
-            f"{what} {fault.id}, {when}: {run.verdict}  {run.pinned}", "red" if label else "yellow"
-        )
+        style = "red" if label else "yellow"
+        self._output.say(f"{what} {fault.id}, {when}: {run.verdict}  {run.pinned}", style)
 
     def tick(self, campaign: Campaign) -> None:
         self._campaign, now = campaign, time.monotonic()
@@ -123,7 +117,7 @@ class Progress:
                 self._output.say(f"{figures['seconds']:.0f} s: {_searched(figures)}, {_found(figures)}")
 
     def _figures(self, campaign: Campaign) -> dict[str, Any]:
-        state, samples = campaign.state, self._samples
+        state, samples, workers = campaign.state, self._samples, campaign.scheduler.workers.values()
         runs = state.verdicts.total()
         samples.append((state.seconds, runs))
         while len(samples) > 2 and state.seconds - samples[1][0] >= _RATE_SECONDS:
@@ -137,12 +131,10 @@ class Progress:
             "runs_per_second": round((runs - samples[0][1]) / max(state.seconds - samples[0][0], 1e-3)),
             "reached": len(state.reached),
             "faults": len(campaign.tracker.faults),
-            "workers": len(campaign.scheduler.workers),
+            "workers": len(workers),
             "investigating": campaign.scheduler.unanswered[InvestigateTask],
             "driver_mib": round(memory / MIB),
-            "sandbox_mib": round(
-                max((each.memory for each in campaign.scheduler.workers.values()), default=0) / MIB
-            ),
+            "sandbox_mib": round(max((each.memory for each in workers), default=0) / MIB),
         }
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from convfuzz.account import Entry, Exit, Fate
+from convfuzz.account import PASSED, Entry, Exit, Fate
 from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import (
     DEFAULT_CORPUS,
@@ -63,9 +63,8 @@ def command(
         labels, replayer = {fault.target for fault in faults}, Replayer(corpus, warn, doing, address)
         chosen = resolve(target, library) if target or library else None
         if baseline is None:
-            replayed = _say_each(
-                output, replayer.each_on_its_target(faults, chosen and known_as(labels, chosen))
-            )
+            chosen = chosen and known_as(labels, chosen)
+            replayed = _say_each(output, replayer.each_on_its_target(faults, chosen))
         else:
             spec = chosen or TargetSpec(resolve(None, baseline).kind)
             replayed = replayer.beside_baseline(faults, *with_baseline(labels, spec, baseline))
@@ -100,9 +99,8 @@ def _say_each(output: Output, replayed: Iterable[ReplayedFault]) -> list[Replaye
 def _say(output: Output, replayed: ReplayedFault) -> None:
     fault, run, change = replayed.fault, replayed.finding.run, replayed.change
     harm = None if replayed.harm is None else replayed.harm.words
-    notes = "; ".join(
-        filter(None, [change_words(change), harm_words(fault.target, replayed.harm), _mark_words(replayed)])
-    )
+    parts = change_words(change), harm_words(fault.target, replayed.harm), _mark_words(replayed)
+    notes = "; ".join(filter(None, parts))
     words = f"{fault.id}  {replayed.status}{f' ({notes})' if notes else ''}  {run.pinned}"
     output.say(words, _STYLES[replayed.status])
     output.say(f"    {one_line(replayed.detail)}", "dim")
@@ -123,29 +121,18 @@ def _say(output: Output, replayed: ReplayedFault) -> None:
 
 
 def _mark_words(replayed: ReplayedFault) -> str:
-    fault = replayed.fault
-    if fault.mark is None or fault.mark.state is MarkState.OPEN:
+    if (mark := replayed.fault.mark) is None or mark.state is MarkState.OPEN:
         return ""
-    uncovered = any(
-        each.outcome.fails and not replayed.is_covered(each) for each in replayed.results.values()
-    )
-    return f"marked {fault.mark.state}{', but the mark does not cover this' * uncovered}"
+    covers = all(replayed.is_covered(each) for each in replayed.results.values() if each.outcome.fails)
+    return f"marked {mark.state}{'' if covers else ', but the mark does not cover this'}"
 
 
 def _test(replayed: ReplayedFault, entry: Entry) -> JunitTest:
     """A fault that the gate lets pass, or that doesn't apply, is a skipped test."""
     fault, suite = replayed.fault, replayed.environment.label if replayed.environment else ""
     notes = [change_words(replayed.change), _mark_words(replayed), f"{replayed.status}: {replayed.detail}"]
-    fails = entry.fate is Fate.FAILED
-    tag = (
-        "failure" if fails else "" if entry.fate is Fate.PASSED and replayed.status == "fixed" else "skipped"
-    )
-    test = JunitTest(
-        suite,
-        f"convfuzz.{suite or fault.target}",
-        f"{fault.id} {fault.verdict}",
-        tag,
-        ", and ".join(filter(None, notes)),
-    )
-    run = replayed.finding.run
-    return test._replace(type=run.verdict, text=str(run.pinned)) if fails else test
+    names = suite, f"convfuzz.{suite or fault.target}", f"{fault.id} {fault.verdict}"
+    message, run = ", and ".join(filter(None, notes)), replayed.finding.run
+    if entry.fate is Fate.FAILED:
+        return JunitTest(*names, "failure", message, run.verdict, str(run.pinned))
+    return JunitTest(*names, "" if (entry, replayed.status) == (PASSED, "fixed") else "skipped", message)

@@ -11,7 +11,7 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
 from convfuzz.corpus import catalog
 from convfuzz.errors import UserError
-from convfuzz.views.overview import Overview
+from convfuzz.views.overview import Filters, Overview
 from convfuzz.views.page import render
 from convfuzz.words import counted
 
@@ -28,7 +28,8 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Write one self-contained HTML page: the answer, what is new, versions, each fault, and progress."""
-    output, wanted = Output(as_json), filters.filters_of(target, environment, campaign, kind, since, until)
+    times = filters.time_of("--since", since), filters.time_of("--until", until)
+    output, wanted = Output(as_json), Filters(target, environment, campaign, kind, *times)
     with opened(location) as corpus:
         overview = Overview(corpus, catalog.faults(corpus), wanted)
         page = render(overview, corpus_option(corpus))

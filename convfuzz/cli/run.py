@@ -83,22 +83,8 @@ def command(
         if time or cases:
             warn("A shapes config asks all of its questions, whatever --time and --cases say.")
         Output(as_json).finish(run_shapes(settings, target, library, as_json))
-    asked = Request(
-        config,
-        seconds,
-        cases,
-        seed,
-        source,
-        resume,
-        offered,
-        target,
-        library,
-        baseline,
-        fail_on,
-        min_cases,
-        address,
-        workers,
-    )
+    builds, gate = (target, library, baseline), (fail_on, min_cases)
+    asked = Request(config, seconds, cases, seed, source, resume, offered, *builds, *gate, address, workers)
     output, prepared = Output(as_json), prepare(asked, location, warn)
     named = spelled(target=prepared.setup.spec.option if target else None, library=library)
     typed = source if prepared.state.options.source == "-" else None  # A file is found again by itself.

@@ -48,9 +48,8 @@ def run_shapes(config: Config, target: str | None, library: str | Path | None, a
     account.enter("question", Entry(Fate.FAILED, "each confirmed in a fresh process"), count=len(findings))
     for result in surveys.values():
         account.enter("question", Entry(Fate.UNCHECKED, "the target kept dying"), count=result.unasked)
-        account.enter(
-            "question", PASSED, count=max(0, len(questions) - result.unasked - len(result.findings))
-        )
+        passed = len(questions) - result.unasked - len(result.findings)
+        account.enter("question", PASSED, count=max(0, passed))
     return account.ending("nothing accepted an impossible shape, crashed or hung")
 
 
@@ -79,13 +78,8 @@ def _show_totals(output: Output, asked: Sequence[Asked], answered: Answered) -> 
     for name, answers in answered.items():
         given = [(each.question, answers[each.question]) for each in asked if each.question in answers]
         counts = Counter(word for pair in given for word in departures_of(*pair))
-        rows.append(
-            [
-                name,
-                f"{sum(answer.accepted for _, answer in given):,}",
-                *(f"{counts[word]:,}" for word in DEPARTURES),
-            ]
-        )
+        accepted = sum(answer.accepted for _, answer in given)
+        rows.append([name, f"{accepted:,}", *(f"{counts[word]:,}" for word in DEPARTURES)])
     output.table(rows, right=rows[0][1:])
 
 

@@ -26,10 +26,8 @@ class Summary:
     ) -> None:
         self._result, self._campaign, self._state = result, result.campaign, result.campaign.state
         self._faults, self._suspects, self._pending = result.faults, result.suspects, result.pending
-        self._in_order = sorted(
-            result.faults,
-            key=lambda each: (result.change(each) is not Change.REGRESSION, not result.label(each)),
-        )
+        self._in_order = sorted(result.faults, key=lambda each: not result.label(each))
+        self._in_order.sort(key=lambda each: result.change(each) is not Change.REGRESSION)
         self._new = sum(bool(result.label(fault)) for fault in result.faults)
         self._ending, self._upgrade = ending, result.upgrade
         self._next = self._commands(target_options, run_options, corpus)
@@ -70,12 +68,12 @@ class Summary:
             "reached": len(state.reached),
             "environments": [
                 {
-                    "label": each.label,
-                    "cases": each.cases,
-                    "verdicts": each.verdicts,
-                    "reached": len(each.reached),
+                    "label": own.label,
+                    "cases": own.cases,
+                    "verdicts": own.verdicts,
+                    "reached": len(own.reached),
                 }
-                for each in state.coverage.values()
+                for own in state.coverage.values()
             ],
             "met": [self._fault_record(fault) for fault in self._faults],
             "suspect_hardware": [self._fault_record(fault) for fault in self._suspects],
@@ -170,9 +168,7 @@ class Summary:
                 (f"convfuzz export {id} -o fault-{id}{target}{corpus}", "a bug report with reproducers"),
             ]
         if self._upgrade and self._upgrade.ids(Change.UNTRIED):
-            commands.append(
-                (f"convfuzz replay{target}{run}{corpus}", "try the corpus's other faults on both builds")
-            )
+            commands.append((f"convfuzz replay{target}{run}{corpus}", "try the other faults on both builds"))
         resume = f"convfuzz run --resume{target}{run}{corpus}"
         if not self._state.finished:
             commands.append((resume, "go on from here"))

@@ -66,16 +66,11 @@ def bisect(
             grades[place] = result.probes[-1].outcome
         return grades[place]
 
-    seen = [
-        place for place, build in enumerate(builds) for each in likely_bad if _is_same(build.version, each)
-    ]
+    seen = [at for at, build in enumerate(builds) for each in likely_bad if _is_same(build.version, each)]
     bad = next((place for place in (*seen, *_spread(len(builds))) if grade(place) is Outcome.FAILS), None)
     if bad is not None:
-        older, newer = range(bad, -1, -1), range(bad, len(builds))
-        (first_bad, last_good), (last_bad, first_good) = (
-            _edge(older, grade, grades),
-            _edge(newer, grade, grades),
-        )
+        first_bad, last_good = _edge(range(bad, -1, -1), grade, grades)
+        last_bad, first_good = _edge(range(bad, len(builds)), grade, grades)
         result.first_bad, result.last_bad = builds[first_bad], builds[last_bad]
         result.last_good = builds[last_good] if last_good >= 0 else None
         result.first_good = builds[first_good] if first_good < len(builds) else None
@@ -85,13 +80,9 @@ def bisect(
 
 def _edge(places: range, grade: Callable[[int], Outcome], known: dict[int, Outcome]) -> tuple[int, int]:
     """Going along `places` from a bad one: the last bad place, and the first good one or the range's stop."""
-    good = next(
-        (step for step, place in enumerate(places) if known.get(place, Outcome.UNKNOWN).is_right), len(places)
-    )
-    bad = 0
-    while open := [
-        step for step in range(bad + 1, good) if known.get(places[step], Outcome.FAILS) is Outcome.FAILS
-    ]:
+    steps = {place: step for step, place in enumerate(places)}
+    bad, good = 0, min((steps[at] for at in known if at in steps and known[at].is_right), default=len(steps))
+    while open := [n for n in range(bad + 1, good) if known.get(places[n], Outcome.FAILS) is Outcome.FAILS]:
         # The far end first: many faults are as old as the oldest build, or not fixed yet.
         step = open[-1] if good == len(places) else open[len(open) // 2]
         if grade(places[step]) is Outcome.FAILS:
@@ -124,7 +115,7 @@ def given_builds(fault: Fault, libraries: Sequence[Path], notice: Callable[[str]
         spec = spec_for(fault.target, None, library)
         try:
             with Sandbox(spec) as sandbox:
-                parts = sandbox.environment.versions.get("version", ""), variant(sandbox.environment)
+                parts = sandbox.environment.version, variant(sandbox.environment)
                 builds.append(Candidate("+".join(filter(None, parts)), library))
         except UserError as error:
             notice(f"Skipping {library}: {one_line(str(error))}")

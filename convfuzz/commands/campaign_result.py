@@ -51,7 +51,12 @@ class CampaignResult:
         self.pending = campaign.tracker.count_pending()
         sightings, replays = corpus.sightings(), corpus.replays()
         self._seen_here = {each.id: each for each in sightings if each.environment.id in self._state.coverage}
-        earlier = [each for each in replays if each.at < began and each.back_in != id]
+        # What a campaign met before it was resumed is held against what was known when it started.
+        resumed = {each for each in met if not campaign.tracker.met_in[each]}
+        since = dict.fromkeys(resumed, corpus.checkpoints(id)[0].at if resumed else began)
+        earlier = [
+            each for each in replays if each.at < since.get(each.finding, began) and each.back_in != id
+        ]
         self._before = History([each for each in sightings if each.campaign != id], earlier)
         again = list(self._met_again(own, began))
         self._history = History(sightings, [*replays, *again])
@@ -102,14 +107,8 @@ class CampaignResult:
         changes = dict.fromkeys((fault.id for fault in self._unmet), Change.UNTRIED)
         changes |= {each.fault.id: each.change for each in trials if each.change}
         names = "the baseline", " and ".join(each.label for each in self._state.coverage.values())
-        pairs = (
-            (each.olds[0][id], new)
-            for each in trials
-            for id, new in each.results.items()
-            if id in each.olds[0]
-        )
-        if len(self._state.coverage) == 1 and (pair := next(pairs, None)):
-            names = build_names(pair[0].environment, pair[1].environment)
+        if len(self._state.coverage) == 1 and (both := [each for each in trials if each.olds[0]]):
+            names = build_names(both[0].olds[0], both[0].results)
         return Upgrade(*names, changes)
 
     def settle(
@@ -117,10 +116,8 @@ class CampaignResult:
     ) -> Ending:
         """Enters the campaign's cases, failures and faults. `listed` are the cases that the user wrote."""
         state, self.account = self._state, account
-        new = {
-            id for each in self._trials.values() for id in self._history.new_findings(each.fault, {state.id})
-        }
-        gate = Gate(self._before, fail_on, new=new)
+        new = (self._history.new_findings(each.fault, {state.id}) for each in self._trials.values())
+        gate = Gate(self._before, fail_on, new=set().union(*new))
         account.voids += account_of(self._corpus).voids
         account.ask("fault", len(self._trials))
         enter_faults(account, ((id, gate.met(trial)) for id, trial in self._trials.items()))
@@ -133,72 +130,52 @@ class CampaignResult:
         if not state.cases and not self.campaign.tracker.settling:
             account.voids.append("no case ran, so nothing was checked")
         if min_cases and state.cases < min_cases:
-            account.voids.append(
+            account.voids += [
                 f"only {counted(state.cases, 'case')} ran, and --min-cases asks for {min_cases:,}"
-            )
+            ]
         if self.campaign.interrupted:
             account.interrupted = "interrupted. What was found so far is stored"
         return account.ending(f"in {counted(state.cases, 'case')}, {gate.all_clear(account)}")
 
     def _enter_unreached(self, account: Account, listed: Sequence[str]) -> None:
-        state, why = self._state, "the time ended first"
-        account.add(
-            "run",
-            Entry(Fate.LEFT_OUT, "likely to be slow or to crash"),
-            count=round(state.tally.skipped.total()),
-        )
+        state, why, kinds = self._state, "the time ended first", len(self._state.coverage)
+        skipped = round(state.tally.skipped.total())
+        account.add("run", Entry(Fate.LEFT_OUT, "likely to be slow or to crash"), count=skipped)
         if self.campaign.tracker.settling:
             return
-        kinds = len(state.coverage)
-        missing = max(
-            0, min(len(listed), state.options.cases or len(listed)) * kinds - state.account.asked[LISTED]
-        )
-        first = (
-            listed[i]
-            for each in state.coverage.values()
-            for i in islice(each.ranges.left(), MOST_NAMES)
-            if i < len(listed)
-        )
-        account.add(LISTED, Entry(Fate.UNCHECKED, why), *dict.fromkeys(first), count=missing)
-        account.add(
-            GENERATED,
-            Entry(Fate.LEFT_OUT, why),
-            count=max(0, (state.options.cases or 0) * kinds - state.cases - missing),
-        )
+        missing = max(0, len(listed[: state.options.cases]) * kinds - state.account.asked[LISTED])
+        places = {i for each in state.coverage.values() for i in islice(each.ranges.left(), MOST_NAMES)}
+        first = (listed[i] for i in sorted(places) if i < len(listed))
+        account.add(LISTED, Entry(Fate.UNCHECKED, why), *first, count=missing)
+        left = (state.options.cases or 0) * kinds - state.cases - missing
+        account.add(GENERATED, Entry(Fate.LEFT_OUT, why), count=max(0, left))
 
     def _enter_unconfirmed(self, account: Account) -> None:
         """A failure that no finding accounts for is a gap if it may be a listed case's, or a new fault."""
         queue, env_ids = self.campaign.tracker.queue, self.campaign.scheduler.env_ids
-        may_be_listed = bool(account.count(LISTED, Fate.REFERRED))
+        fate = Fate.UNCHECKED if account.count(LISTED, Fate.REFERRED) else Fate.LEFT_OUT
         for reason, count in self._state.dismissed.items():
             account.add(
-                "failing run",
-                Entry(Fate.UNCHECKED, reason) if may_be_listed else Entry(Fate.LEFT_OUT, "dismissed"),
-                count=count,
+                "failing run", Entry(fate, reason if fate is Fate.UNCHECKED else "dismissed"), count=count
             )
-        account.add(
-            "finding", Entry(Fate.UNCHECKED, "the corpus has lost it"), *self._lost, count=len(self._lost)
-        )
+        for id in self._lost:
+            account.add("finding", Entry(Fate.UNCHECKED, "the corpus has lost it"), id)
         if not queue.unexamined:
-            entry = Entry(
-                Fate.UNCHECKED if may_be_listed else Fate.LEFT_OUT,
-                "pending, and like others that showed nothing new",
-            )
+            why = "pending, and like others that showed nothing new"
         elif any(map(queue.has_work, env_ids)):
-            entry = Entry(
-                Fate.UNCHECKED, "they could not be confirmed in time. Settle them with --resume --time 0"
-            )
+            why = "they could not be confirmed in time. Settle them with --resume --time 0"
         elif any(each.environment.id in env_ids for each in queue.held()):
             why = "they could not be run again, for the causes above. If memory was short, settle them with"
-            entry = Entry(Fate.UNCHECKED, f"{why} --resume --time 0 --workers 1")
+            why += " --resume --time 0 --workers 1"
         else:
             why = (
                 "they came from a version or device that this campaign doesn't have. Resume there, try one "
                 "here with `convfuzz minimize ID`, or give it up with `convfuzz mark ID ignored`; "
                 "`convfuzz list` has the ids"
             )
-            entry = Entry(Fate.UNCHECKED, why)
-        account.add("failing run", entry, count=self.pending)
+        account.add(
+            "failing run", Entry(Fate.UNCHECKED if queue.unexamined else fate, why), count=self.pending
+        )
 
     def _trial(self, fault: Fault) -> Trial:
         """The findings of the fault that the campaign met."""
@@ -209,16 +186,10 @@ class CampaignResult:
     def _result_here(self, fault: Fault, finding: Finding) -> Replay:
         """In one of the environments that met it, and by preference in one where it had passed."""
         seen = self._seen_here.get(finding.id, finding)
-        places = self.campaign.tracker.met_in[finding.id].values()
-        here = max(
-            places,
-            key=lambda each: self._before.had_passed(fault, finding.id, each),
-            default=seen.environment,
-        )
-        return replace(
-            sighted(seen, is_first=self._history.first[finding.id].environment.id == here.id),
-            environment=here,
-        )
+        places = list(self.campaign.tracker.met_in[finding.id].values()) or [seen.environment]
+        here = max(places, key=lambda each: self._before.had_passed(fault, finding.id, each))
+        is_first = self._history.first[finding.id].environment.id == here.id
+        return replace(sighted(seen, is_first=is_first), environment=here)
 
     def _met_again(self, faults: Sequence[Fault], began: datetime) -> Iterator[Replay]:
         """A result for each finding that is back, and for each older one of a function.

@@ -61,37 +61,26 @@ def compare(
     steps = [_step(series, series.builds[-1:]) for series in table]
     if replayer is not None:
         stored, fresh = corpus.replays(), _replay_on_builds(replayer, faults, specs)
-        table, built = (
-            History(corpus.sightings(), [*stored, *fresh]).table(faults),
-            {each.environment.id for each in fresh},
-        )
-        at_hand = {
-            series: [each for each in series.builds if each.environment.id in built] for series in table
-        }
+        table = History(corpus.sightings(), [*stored, *fresh]).table(faults)
+        built = {each.environment.id for each in fresh}
+        at_hand = {key: [each for each in key.builds if each.environment.id in built] for key in table}
         steps = [_step(series, builds) for series, builds in at_hand.items() if builds]
         table = {step.series: table[step.series] for step in steps} | table
     told = list(map(_looking_ahead, steps))
     upgrades = [step.series.upgrade(faults, old, step.new) for step in told for old in step.olds]
     if replayer is None and fail_on is None:
-        return Comparison(
-            faults, table, upgrades, Account().ending("these are stored results, which only --fail-on judges")
-        )
-    steps = told if fail_on is FailOn.REGRESSION else steps
-    account, gate = (
-        account_of(corpus, faults),
-        Gate(before, fail_on or FailOn.ANY, bool(ids), corpus.location == SHIPPED),
-    )
+        ending = Account().ending("these are stored results, which only --fail-on judges")
+        return Comparison(faults, table, upgrades, ending)
+    steps, account = told if fail_on is FailOn.REGRESSION else steps, account_of(corpus, faults)
+    gate = Gate(before, fail_on or FailOn.ANY, bool(ids), corpus.location == SHIPPED)
     if fail_on is FailOn.REGRESSION and not any(step.olds for step in steps):
         account.voids.append("no older version is known, so a regression can't show. Add one with --library")
-    trials = (
-        (
-            Trial(row.fault, new.results, [old.results for old in olds]),
-            f"it wasn't tried on {series.target} {new.name} on {series.device}",
-        )
-        for series, new, olds in steps
-        for row in table[series]
-    )
-    enter_faults(account, ((trial.fault.id, gate.entry(trial, why)) for trial, why in trials))
+    entries = []
+    for series, new, olds in steps:
+        why = f"it wasn't tried on {series.target} {new.name} on {series.device}"
+        trials = (Trial(row.fault, new.results, [old.results for old in olds]) for row in table[series])
+        entries += [(trial.fault.id, gate.entry(trial, why)) for trial in trials]
+    enter_faults(account, entries)
     return Comparison(faults, table, upgrades, account.ending(gate.all_clear(account)))
 
 
@@ -113,10 +102,8 @@ def one_label(specs: Sequence[TargetSpec]) -> str:
 def _replay_on_builds(
     replayer: Replayer, faults: Sequence[Fault], specs: Sequence[TargetSpec]
 ) -> list[Replay]:
-    builds = [
-        [each for fault in replayer.on_build(spec, faults) for each in fault.results.values()]
-        for spec in specs
-    ]
+    replayed = (replayer.on_build(spec, faults) for spec in specs)
+    builds = [[each for fault in build for each in fault.results.values()] for build in replayed]
     # Builds of two commits can state one version. They stay apart, numbered in the order given.
     alike = Counter(results[0].environment.id for results in builds)
     fresh = []

@@ -65,15 +65,13 @@ class Gate:
             return self._untried(trial, result.finding, result.detail, is_unrun=result.is_unrun)
         if result.outcome is Outcome.PASSES or trial.olds:
             return PASSED
-        return (
-            Entry(Fate.UNCHECKED, result.detail) if self.named else Entry(Fate.LEFT_OUT, "its plan is gone")
-        )
+        if self.named:
+            return Entry(Fate.UNCHECKED, result.detail)
+        return Entry(Fate.LEFT_OUT, "its plan is gone")
 
     def _failing(self, trial: Trial, result: Replay) -> Entry:
         fault, id, change = trial.fault, result.finding, trial.change_of(result.finding)
-        if change is Change.REGRESSION or (
-            not change and self.before.regresses(fault, id, result.environment)
-        ):
+        if change is Change.REGRESSION if change else self.before.regresses(fault, id, result.environment):
             return REGRESSION
         is_unlike = result.outcome is Outcome.FAILS_OTHERWISE
         if not is_unlike and (state := fault.state_of(id)) is not MarkState.OPEN:

@@ -50,10 +50,8 @@ def _sources(arguments: Sequence[str]) -> list[str]:
             # Any file may be a flag's value, so a command takes all that follows.
             head = [sources.pop()] if in_text and not _starts_a_line(sources[-1]) else []
             return [*sources, " ".join([*head, *arguments[place:]])]
-        starts_a_text = _starts_a_line(argument) or (
-            (is_quoted or after_quoted) and not _SEQUEL.match(argument)
-        )
-        if in_text and not is_input and not starts_a_text:
+        is_apart = (is_quoted or after_quoted) and not _SEQUEL.match(argument)
+        if in_text and not (is_input or is_apart or _starts_a_line(argument)):
             sources[-1] += f" {argument}"
         else:
             sources.append(argument)
@@ -89,13 +87,7 @@ def hold_tensors(corpus_location: str, cases: Iterable[Case]) -> None:
 
 def hold_fault_tensors(corpus_location: str, faults: Iterable[Fault]) -> list[Case]:
     """Loads the tensors of every case that a command may run for these faults, and returns those cases."""
-    cases = [
-        case
-        for fault in faults
-        for finding in fault.findings
-        for run in filter(None, (finding.run, finding.picked))
-        for case in (run.case, finding.original, *finding.history, *finding.region.passing)
-    ]
+    cases = [case for fault in faults for finding in fault.findings for case in finding.cases]
     hold_tensors(corpus_location, cases)
     return cases
 
@@ -119,9 +111,8 @@ def adopt_tensors(
     adopted = tensors.adopt(case, arrays)
     if Role.BIAS in arrays and case.op is Op.FWD and case.fuse is Fuse.NONE:
         notice("The tensors hold a bias, which this case doesn't add. To add it, write fuse=bias.")
-    Corpus.open(corpus_location, write=True).put_tensors(
-        tensors.digest_of(adopted) or "", tensors.pack(adopted)
-    )
+    corpus = Corpus.open(corpus_location, write=True)
+    corpus.put_tensors(tensors.digest_of(adopted) or "", tensors.pack(adopted))
     return adopted
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
+from convfuzz.commands.faults import named_faults
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
@@ -15,15 +16,8 @@ from convfuzz.records.stamps import now
 def mark(corpus: Corpus, fault: Fault, state: MarkState, note: str | None, link: str | None) -> Mark:
     """Stores a mark on all that is known of a fault now. A note or link that is None stays as it was."""
     earlier = fault.mark or Mark(fault.id, MarkState.OPEN)
-    made = Mark(
-        fault.id,
-        state,
-        earlier.note if note is None else note,
-        earlier.link if link is None else link.strip(),
-        _after([earlier.at]),
-        fault.ids,
-    )
-    corpus.add_mark(made)
+    note, link = earlier.note if note is None else note, earlier.link if link is None else link.strip()
+    corpus.add_mark(made := Mark(fault.id, state, note, link, _after([earlier.at]), fault.ids))
     return made
 
 
@@ -39,10 +33,7 @@ def give_up(corpus: Corpus, failure: Failure, state: MarkState, note: str | None
 
 def join(corpus: Corpus, ids: Sequence[str], note: str) -> Fault:
     """Makes one fault of those that have these ids, and returns it."""
-    known = catalog.faults(corpus)
-    faults = list(
-        {each.id: each for each in (catalog.pick(known, id, corpus.location) for id in ids)}.values()
-    )
+    faults = named_faults(corpus, ids)
     if len(faults) < 2:
         raise UserError(f"That names only the fault {faults[0].id}. Name two or more.")
     if len(targets := sorted({fault.target for fault in faults})) > 1:

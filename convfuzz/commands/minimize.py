@@ -33,9 +33,8 @@ def failures_of(sandbox: Sandbox, cases: Sequence[Case], account: Account, notic
     for case in cases:
         screened = screen(sandbox, case, every_plan(case))
         runs = sorted(checked_runs(sandbox, screened), key=by_rank)
-        failures += [
-            Failure(run, sandbox.environment, history=screened.history) for run in runs if run.verdict.fails
-        ]
+        failing = (run for run in runs if run.verdict.fails)
+        failures += [Failure(run, sandbox.environment, history=screened.history) for run in failing]
         account.enter("case", entry := case_entry(sandbox.spec.label, case, runs), case)
         if entry.reason:
             notice(f"{case} got no verdict: {entry.reason}.")
@@ -58,11 +57,8 @@ def minimize(
         doing(f"failure {number} of {len(failures)}, {failure.run.pinned}")
         if isinstance(settled := next(results), Dismissed):
             notice(f"{failure.run.pinned}: {settled.reason}.")
-            account.add(
-                "failure",
-                Entry(Fate.UNCHECKED, settled.reason) if settled.untried else PASSED,
-                failure.run.pinned,
-            )
+            entry = Entry(Fate.UNCHECKED, settled.reason) if settled.untried else PASSED
+            account.add("failure", entry, failure.run.pinned)
         else:
             found[settled.id] = settled
     ours = {fault.id: [found[id] for id in fault.ids if id in found] for fault in catalog.faults(corpus)}

@@ -40,12 +40,12 @@ class ModelReport(NamedTuple):
     """The labels of the environments in which the calls ran."""
 
     def ending(self) -> Ending:
-        account, layers = Account(), defaultdict(list)
+        account, layers = Account(), defaultdict[str, list[Entry]](list)
         for row in self.rows:
-            unchecked = Entry(Fate.UNCHECKED) if row.status is Status.UNCHECKED else PASSED
-            layers[row.layer].append(
-                Entry(Fate.FAILED, "the model can get a failing plan") if row.fails else unchecked
-            )
+            entry = Entry(Fate.UNCHECKED) if row.status is Status.UNCHECKED else PASSED
+            layers[row.layer] += [
+                Entry(Fate.FAILED, "the model can get a failing plan") if row.fails else entry
+            ]
         for layer, entries in layers.items():
             account.add("layer", worst(entries), repr(layer))
         if self.recording.trouble:
@@ -55,26 +55,19 @@ class ModelReport(NamedTuple):
 
 def check_file(source: Script | OnnxFile, options: Options, doing: Callable[[str], None]) -> ModelReport:
     if not source.file.is_file():
-        raise UserError(
-            f"{source.file} is a folder."
-            if source.file.is_dir()
-            else f"Can't read {source.file}: no such file."
-        )
+        why = "it is a folder" if source.file.is_dir() else "no such file"
+        raise UserError(f"Can't read {source.file}: {why}.")
     if options.save and options.save.exists() and options.save.samefile(source.file):
         raise UserError(f"--save would overwrite {source.file}. Name another file.")
     if options.save and (options.save.is_dir() or not options.save.parent.is_dir()):
         raise UserError(f"Can't write {options.save}. --save takes a file in a folder that exists.")
     with tempfile.TemporaryDirectory(prefix="convfuzz-model-") as folder, Sandboxes() as sandboxes:
-        recording = (
-            record_script(source, Path(folder), doing) if isinstance(source, Script) else _read(source)
-        )
+        if isinstance(source, Script):
+            recording, lack = record_script(source, Path(folder), doing), "ran no PyTorch convolution"
+        else:
+            recording, lack = _read(source), "has no Conv or ConvTranspose node"
         if not recording.calls and not recording.unseen:
-            kind = (
-                "ran no PyTorch convolution"
-                if isinstance(source, Script)
-                else "has no Conv or ConvTranspose node"
-            )
-            raise UserError(recording.trouble or f"{source.file} {kind}, so there is nothing to check.")
+            raise UserError(recording.trouble or f"{source.file} {lack}, so there is nothing to check.")
         sweep = None
         if recording.calls and (options.batches or options.images):
             sweep = Sweep(next(iter(recording.calls)), options.batches, options.images)
@@ -82,10 +75,8 @@ def check_file(source: Script | OnnxFile, options: Options, doing: Callable[[str
         if options.save:
             options.save.write_text(case_file(check.calls), encoding="utf-8")
         rows = check.rows()
-        used = dict.fromkeys(call.runtime.setup for call in recording.calls)
-        return ModelReport(
-            rows, recording, list(dict.fromkeys(sandboxes[setup].environment.label for setup in used))
-        )
+        labels = (sandboxes[call.runtime.setup].environment.label for call in recording.calls)
+        return ModelReport(rows, recording, list(dict.fromkeys(labels)))
 
 
 def case_file(calls: Sequence[Call]) -> str:

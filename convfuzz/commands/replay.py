@@ -42,21 +42,15 @@ class ReplayedFault(Trial):
         """The result that stands for the fault. Among equals: a regression, one unmarked, the smallest."""
 
         def order(result: Replay) -> tuple[bool, ...]:
-            id = result.finding
-            return (
-                self.change_of(id) is not Change.REGRESSION,
-                self.is_covered(result),
-                id != self.fault.smallest.id,
-            )
+            regressed = self.change_of(result.finding) is Change.REGRESSION
+            return not regressed, self.is_covered(result), result.finding != self.fault.smallest.id
 
         return most_telling(sorted(self.results.values(), key=order)) if self.results else None
 
     def is_covered(self, result: Replay) -> bool:
         """Whether a mark covers the way in which a finding fails."""
-        return (
-            result.outcome is not Outcome.FAILS_OTHERWISE
-            and self.fault.state_of(result.finding) is not MarkState.OPEN
-        )
+        is_marked = self.fault.state_of(result.finding) is not MarkState.OPEN
+        return is_marked and result.outcome is not Outcome.FAILS_OTHERWISE
 
     @property
     def environment(self) -> Environment | None:
@@ -65,11 +59,8 @@ class ReplayedFault(Trial):
     @property
     def finding(self) -> Finding:
         """The one that `status` and `detail` speak of."""
-        return (
-            self.fault.findings[self.fault.ids.index(self._telling.finding)]
-            if self._telling
-            else self.fault.smallest
-        )
+        id = self._telling.finding if self._telling else self.fault.smallest.id
+        return self.fault.findings[self.fault.ids.index(id)]
 
     @property
     def status(self) -> str:
@@ -114,10 +105,8 @@ class Replayer:
         self, faults: Sequence[Fault], chosen: TargetSpec | None
     ) -> Iterator[ReplayedFault]:
         for label in dict.fromkeys(fault.target for fault in faults):
-            (own, others), begun = (
-                _sorted_out([fault for fault in faults if fault.target == label], chosen),
-                False,
-            )
+            own, others = _sorted_out([fault for fault in faults if fault.target == label], chosen)
+            begun = False
             yield from others
             if not own:
                 continue
@@ -136,7 +125,7 @@ class Replayer:
         self, faults: Sequence[Fault], spec: TargetSpec, baseline: TargetSpec
     ) -> list[ReplayedFault]:
         """The regressions come first."""
-        own, others = _sorted_out(faults, spec)
+        own, others = _sorted_out(list(faults), spec)
         if not own:
             raise UserError(
                 f"There is no fault of {spec.label} to try in the corpus {self._corpus.location}."
@@ -149,12 +138,8 @@ class Replayer:
             here = _environment(new.results)
             before = _nearest(old[new.fault.id], here)
             require_two_builds(here, _environment(before))
-            self.store(
-                [
-                    *(dataclasses.replace(each, baseline_for=here.id) for each in before.values()),
-                    *new.results.values(),
-                ]
-            )
+            as_baseline = (dataclasses.replace(each, baseline_for=here.id) for each in before.values())
+            self.store([*as_baseline, *new.results.values()])
             paired.append(dataclasses.replace(new, olds=[before]))
         return [*sorted(paired, key=lambda each: list(Change).index(each.change or Change.UNTRIED)), *others]
 
@@ -162,9 +147,7 @@ class Replayer:
         """Tries every finding, and stores nothing. Raises UserError if the build doesn't load."""
         by_finding = {id: fault for fault in faults for id in fault.ids}
         gathered: defaultdict[tuple[str, str], dict[str, Replay]] = defaultdict(dict)
-        with contextlib.closing(
-            self._on_cluster(spec, faults) if self._address else self._here(spec, faults)
-        ) as results:
+        with contextlib.closing((self._on_cluster if self._address else self._here)(spec, faults)) as results:
             for result in results:
                 fault = by_finding[result.finding]
                 (own := gathered[fault.id, result.environment.id])[result.finding] = result
@@ -201,18 +184,16 @@ def upgrades_of(replayed: Sequence[ReplayedFault]) -> list[Upgrade]:
     changes: defaultdict[tuple[str, str], dict[str, Change]] = defaultdict(dict)
     for each in replayed:
         if each.change:
-            changes[build_names(_environment(each.olds[0]), _environment(each.results))][each.fault.id] = (
-                each.change
-            )
+            changes[build_names(each.olds[0], each.results)][each.fault.id] = each.change
     return [Upgrade(old, new, each) for (old, new), each in changes.items()]
 
 
-def build_names(old: Environment, new: Environment) -> tuple[str, str]:
+def build_names(before: Results, after: Results) -> tuple[str, str]:
     """The two ends of an upgrade, in words."""
-    version = new.versions.get("version", "")
-    if old.versions.get("version", "") == version:
+    old, new = _environment(before), _environment(after)
+    if old.version == new.version:
         return "the baseline", new.label
-    return f"{old.target} {old.versions.get('version', '')}", f"{version} on {new.device}"
+    return f"{old.target} {old.version}", f"{new.version} on {new.device}"
 
 
 def _environment(results: Results) -> Environment:
@@ -227,19 +208,15 @@ def _nearest(candidates: Sequence[Results], here: Environment) -> Results:
     return max(alike, key=lambda each: len(_environment(each).versions.items() & here.versions.items()))
 
 
-def _sorted_out(
-    faults: Sequence[Fault], chosen: TargetSpec | None
-) -> tuple[list[Fault], list[ReplayedFault]]:
+def _why_left_out(fault: Fault, chosen: TargetSpec | None) -> str:
+    if fault.withdrawn:
+        return f"it is withdrawn: {fault.withdrawn}"
+    wanted = chosen.label if chosen else fault.target
+    return "" if wanted == fault.target else f"it is a fault of {fault.target}, not of {wanted}"
+
+
+def _sorted_out(faults: list[Fault], chosen: TargetSpec | None) -> tuple[list[Fault], list[ReplayedFault]]:
     """Those to try, and the others."""
-    own, others = [], []
-    for fault in faults:
-        why = (
-            f"it is a fault of {fault.target}, not of {chosen.label}"
-            if chosen and chosen.label != fault.target
-            else ""
-        )
-        if why := f"it is withdrawn: {fault.withdrawn}" if fault.withdrawn else why:
-            others.append(ReplayedFault(fault, {}, why_untried=why, is_wanted=False))
-        else:
-            own.append(fault)
-    return own, others
+    whys = [(fault, _why_left_out(fault, chosen)) for fault in faults]
+    others = [ReplayedFault(fault, {}, why_untried=why, is_wanted=False) for fault, why in whys if why]
+    return [fault for fault, why in whys if not why], others

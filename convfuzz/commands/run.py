@@ -10,7 +10,6 @@ from convfuzz.account import Account, Ending
 from convfuzz.campaign import starting
 from convfuzz.campaign.driver import Campaign, ProgressListener
 from convfuzz.campaign.messages import WorkerSetup
-from convfuzz.campaign.planning import mixed_giant_share
 from convfuzz.campaign.state import CampaignState, last_campaign
 from convfuzz.commands.campaign_result import CampaignResult
 from convfuzz.commands.gate import FailOn, require_baseline
@@ -111,8 +110,7 @@ def run_campaign(
         if prefer_gpu:
             state.options.target = spec.label
             watcher.introduce(spec)
-        giants = mixed_giant_share(setup.config, spec)
-        campaign = Campaign(state, corpus, farm, watcher, given.lines if given else None, tensors, giants)
+        campaign = Campaign(state, corpus, farm, watcher, given.lines if given else None, tensors)
         with watcher.watching(campaign):
             campaign.run()
     result = CampaignResult(campaign, corpus, began)
@@ -135,10 +133,7 @@ def _spec_again(
     terms = state.options
     if target is None and terms.target not in registry.names():
         raise UserError(f"The last campaign tests a function. Name it again:{target_option(terms.target)}.")
-    for option, had, has in (
-        ("library", terms.has_library, library),
-        ("baseline", terms.has_baseline, baseline),
-    ):
-        if had and has is None:
+    for option, given in (("library", library), ("baseline", baseline)):
+        if getattr(terms, f"has_{option}") and given is None:
             raise UserError(f"The last campaign ran with --{option}. Name that build again.")
     return resolve(target or terms.target, library)

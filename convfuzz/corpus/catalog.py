@@ -25,13 +25,10 @@ def faults(corpus: Corpus) -> list[Fault]:
     hits, stored_marks, replays = corpus.hits(), corpus.marks(), corpus.replays()
     grouped = grouping(corpus)
     marks = covering_marks(grouped, upgrades.with_covers(stored_marks, list(grouped.findings.values())))
-    if (
-        lost := {*hits, *(each.finding for each in stored_marks), *(each.finding for each in replays)}
-        - grouped.findings.keys()
-    ):
-        corpus.damaged["findings/"] = (
-            f"other rows refer to {counted(len(lost), 'finding')} that it lacks, such as {min(lost)}"
-        )
+    named = {*hits, *(each.finding for each in stored_marks), *(each.finding for each in replays)}
+    if lost := named - grouped.findings.keys():
+        why = f"other rows refer to {counted(len(lost), 'finding')} that it lacks, such as {min(lost)}"
+        corpus.damaged["findings/"] = why
     found = [
         dataclasses.replace(
             fault,

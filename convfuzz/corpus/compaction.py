@@ -59,10 +59,8 @@ def compact(files: Files) -> tuple[int, int]:
             _join(files, table, bundle, settled)
     for folder in ("", TENSORS, *(table.name for table in TABLES)):
         for entry in files.folder.entries(folder):
-            if (
-                TEMPORARY.fullmatch(entry.name.rpartition("/")[2])
-                and entry.modified < time.time() - _STALE_AFTER
-            ):
+            is_stale = entry.modified < time.time() - _STALE_AFTER
+            if is_stale and TEMPORARY.fullmatch(entry.name.rpartition("/")[2]):
                 files.folder.delete(entry.name)
     return before, sum(len(files.of(table)) for table in TABLES)
 

@@ -173,9 +173,5 @@ def among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
     return found
 
 
-def distinct(ordered: Keys) -> Keys:
-    return joined([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-
-
 def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]

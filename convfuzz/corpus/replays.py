@@ -27,15 +27,10 @@ _WORDS: dict[str, list[str | None]] = {
 
 def replay_rows(replays: Sequence[Replay]) -> Any:
     """An outcome is stored as `status`, `all_pass` and `unlike`."""
-    rows = [
-        codec(Replay).encode(each)
-        | {
-            "status": each.status,
-            "all_pass": each.outcome.is_right,
-            "unlike": each.outcome is Outcome.FAILS_OTHERWISE,
-        }
-        for each in replays
-    ]
+    rows = [codec(Replay).encode(each) for each in replays]
+    for row, each in zip(rows, replays, strict=True):
+        row.update(status=each.status, all_pass=each.outcome.is_right)
+        row.update(unlike=each.outcome is Outcome.FAILS_OTHERWISE)
     return keyed_rows(REPLAYS, rows)
 
 
@@ -84,17 +79,12 @@ def _outcome(row: dict[str, Any]) -> Outcome:
 
 def _checked(batch: Any) -> Any:
     """The batch with every column, times as numbers, and a column `build` that tells environments apart."""
-    columns = {
-        name: (batch[name] if name in batch.schema.names else pa.nulls(len(batch))).cast(
-            REPLAYS.schema.field(name).type
-        )
-        for name in _PLAIN
-    }
+    stored = {name: batch[name] if name in batch.schema.names else pa.nulls(len(batch)) for name in _PLAIN}
+    columns = {name: column.cast(REPLAYS.schema.field(name).type) for name, column in stored.items()}
     environment = batch["environment"].cast(_ENVIRONMENT)
     target, device, versions, _ = environment.flatten()
-    pairs = pa.ListArray.from_arrays(
-        versions.offsets, pc.binary_join_element_wise(versions.keys, versions.items, "=")
-    )
+    texts = pc.binary_join_element_wise(versions.keys, versions.items, "=")
+    pairs = pa.ListArray.from_arrays(versions.offsets, texts)
     build = pc.binary_join_element_wise(target, device, pc.binary_join(pairs, ","), "\n")
     if build.null_count or versions.null_count or columns["finding"].null_count or columns["at"].null_count:
         raise ValueError("a replay lacks its finding, its environment or its time")

@@ -21,7 +21,6 @@ from convfuzz.corpus.files import (
     NewerFormat,
     among,
     batches,
-    distinct,
     joined,
     keys_of,
     sorted_keys,
@@ -156,16 +155,11 @@ class Corpus:
 
     def findings(self) -> list[Finding]:
         """One for each id, oldest first. Each has its signature."""
-        versions = defaultdict(list)
-        for finding in self.sightings():
-            versions[finding.id].append(finding)
-        merged = [
-            dataclasses.replace(stored[-1], found_at=min(finding.found_at for finding in stored))
-            if len(stored) > 1
-            else stored[0]
-            for stored in versions.values()
-        ]
-        return upgrades.signed(sorted(merged, key=lambda finding: (finding.found_at, finding.id)))
+        merged: dict[str, Finding] = {}
+        for each in self.sightings():
+            first = merged.get(each.id, each).found_at
+            merged[each.id] = dataclasses.replace(each, found_at=first) if first < each.found_at else each
+        return upgrades.signed(sorted(merged.values(), key=lambda finding: (finding.found_at, finding.id)))
 
     def sightings(self) -> list[Finding]:
         """Each finding as often as it was stored, in that order: one id may have several environments."""
@@ -173,10 +167,9 @@ class Corpus:
 
     def pending_keys(self) -> Keys:
         """The ids of the unsettled failures as sorted numbers: cheap, however many there are."""
-        keys = distinct(sorted_keys(self.files, tables.PENDING))
-        return (
-            keys[~among(keys, sorted_keys(self.files, tables.HITS, tables.DISMISSED))] if len(keys) else keys
-        )
+        if not len(keys := np.unique(sorted_keys(self.files, tables.PENDING))):
+            return keys
+        return keys[~among(keys, sorted_keys(self.files, tables.HITS, tables.DISMISSED))]
 
     def pending(self, keys: Keys | None = None) -> list[Failure]:
         """The failures that are neither explained nor dismissed, or those of some of `pending_keys`."""
@@ -211,12 +204,7 @@ class Corpus:
         def read(file: Any, _: str) -> Any:
             return file.read(["target"])["target"].unique().to_pylist()
 
-        return {
-            label
-            for table in (tables.FINDINGS, tables.PENDING)
-            for found in self.files.scan(table, read)
-            for label in found
-        }
+        return set().union(*self.files.scan(tables.FINDINGS, read), *self.files.scan(tables.PENDING, read))
 
     def checkpoints(self, campaign: str | None = None, *, most: int | None = None) -> list[Checkpoint]:
         """With `most`, no more than that of each campaign: evenly spread, and always with its last."""
@@ -241,16 +229,12 @@ class Corpus:
 
     def _store_signatures(self) -> None:
         """Stores the signatures that older rows lack, before a mark or a finding can come to rest on them."""
-        if not self._has_signed:
-            latest = {each.id: (at, each) for at, each in self._stored_findings()}
-            if lacking := {id: pair for id, pair in latest.items() if not pair[1].signature}:
-                found = [
-                    dataclasses.replace(each, found_at=lacking[each.id][1].found_at)
-                    for each in self.findings()
-                    if each.id in lacking
-                ]
-                times = [lacking[each.id][0] + timedelta(microseconds=1) for each in found]
-                self._add(tables.FINDINGS, tables.finding_rows(found, times))
+        latest = {} if self._has_signed else {each.id: (at, each) for at, each in self._stored_findings()}
+        if lacking := {id: pair for id, pair in latest.items() if not pair[1].signature}:
+            signed = [each for each in self.findings() if each.id in lacking]
+            found = [dataclasses.replace(each, found_at=lacking[each.id][1].found_at) for each in signed]
+            times = [lacking[each.id][0] + timedelta(microseconds=1) for each in found]
+            self._add(tables.FINDINGS, tables.finding_rows(found, times))
         self._has_signed = True
 
     def _stored_findings(self) -> list[tuple[datetime, Finding]]:
@@ -262,12 +246,7 @@ class Corpus:
                 finding = dataclasses.replace(finding, region=Region())
             return codec(datetime).decode(row["stored_at"]), finding
 
-        columns = [
-            "row_id",
-            "stored_at",
-            *upgrades.RETIRED_COLUMNS,
-            *(each.name for each in dataclasses.fields(Finding)),
-        ]
+        columns = ["row_id", "stored_at", *upgrades.RETIRED_COLUMNS, *Finding.__dataclass_fields__]
         return sorted(self._read(tables.FINDINGS, decode, columns=columns), key=lambda pair: pair[0])
 
     def _tick(self) -> datetime:

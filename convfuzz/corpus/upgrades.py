@@ -1,5 +1,6 @@
 """All that is needed only to read what earlier releases stored. No other module knows of an older format."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,12 +10,14 @@ from typing import Any
 import pyarrow as pa
 
 from convfuzz.account import PASSED, Account, Entry, Fate
+from convfuzz.case.case import Case
 from convfuzz.records.fault import Mark
 from convfuzz.records.finding import Finding
 from convfuzz.records.kind import Kind
 from convfuzz.records.link import Link
+from convfuzz.records.plan import Traits
 from convfuzz.records.region import SampleStatus
-from convfuzz.records.run import Cause, Verdict
+from convfuzz.records.run import Cause, Run, Verdict
 from convfuzz.records.signature import LinkKey
 from convfuzz.regions.parameters import AMOUNTS
 from convfuzz.sameness.grouping import Grouping
@@ -64,9 +67,9 @@ def _signed(signer: Signer, finding: Finding) -> Finding:
     # The first release's minimizer could take a defect's case out of the documented support.
     is_outside = promises.standing(run).kind is Kind.MISSING_REFUSAL
     strayed = is_outside and not promises.limits_passed(finding.original, run.plan)
-    known = Known(
-        finding, Kind.DEFECT if strayed and SampleStatus.PASSES not in samples_inside(finding) else None
-    )
+    is_defect = strayed and SampleStatus.PASSES not in samples_inside(finding)
+    known = Known(finding, Kind.DEFECT if is_defect else None)
+    known.own_engines = known.engines  # These releases let any engine that fails a case join it to a region.
     finding = signer.sign(known)
     return replace(finding, keys=(*finding.keys, *_released_keys(known)))
 
@@ -97,6 +100,19 @@ def released_label(label: str) -> str:
     return f"function:{label.rpartition(':')[2]}" if ":" in label else label
 
 
+def released_hash(lines: Sequence[str]) -> str:
+    """A checkpoint in format 1 has the hash of the given cases as they print, however they were spelled."""
+    return hashlib.sha256("\n".join(str(Case.parse(line)) for line in lines).encode()).hexdigest()
+
+
+def traits_of(run: Run, on_its_engine: Traits | None) -> Traits:
+    """The traits of a run's plan. Format 1 lacks them for a death, and lacks `keeps_nan` everywhere."""
+    if on_its_engine and run.verdict.fatal and run.plan.traits == Traits():
+        return on_its_engine
+    lost_nan = run.evidence and run.evidence.first and not math.isfinite(run.evidence.first.expected)
+    return run.plan.traits._replace(keeps_nan=True) if lost_nan else run.plan.traits
+
+
 def campaign_state(saved: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint's state with the fields that earlier releases lack."""
     if "account" not in saved:
@@ -108,12 +124,5 @@ def campaign_state(saved: dict[str, Any]) -> dict[str, Any]:
         account.add(noun, PASSED, count=passed)
         account.add(noun, gap, *saved.get("stalled", ()), count=sum(count for count, _ in cases) - passed)
         saved = saved | {"account": account.to_json()}
-    first = {
-        "ended": False,
-        "stalled": [],
-        "stalls": 0,
-        "combinations": 0,
-        "combinations_at": 0.0,
-        "announced": {},
-    }
-    return first | {"tally": {}} | saved
+    unmet = {"stalled": [], "stalls": 0, "combinations": 0, "combinations_at": 0.0, "announced": {}}
+    return {"ended": False, "tally": {}} | unmet | saved

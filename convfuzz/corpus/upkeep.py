@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from convfuzz.case import tensors
 from convfuzz.corpus.compaction import conformed, row_groups
-from convfuzz.corpus.files import Keys, among, batches, distinct, file_keys, joined, keys_of, sorted_keys
+from convfuzz.corpus.files import Keys, among, batches, file_keys, joined, keys_of, sorted_keys
 from convfuzz.corpus.store import Corpus
 from convfuzz.corpus.tables import DISMISSED, HITS, PENDING, TABLES, TENSORS, Table
 from convfuzz.errors import UserError
@@ -26,9 +28,7 @@ def merge(source: Corpus, into: Corpus) -> dict[str, int]:
         for group in row_groups(_missing_rows(source, table, held)):
             into.files.write(table, [group])
             copied += map(keys_of, group[table.key].chunks)
-        keys = joined(copied)
-        keys.sort()
-        added[table.name] = len(distinct(keys))
+        added[table.name] = len(np.unique(joined(copied)))
     return added
 
 
@@ -73,9 +73,7 @@ def _checked_rows(corpus: Corpus, table: Table) -> int:
             batch.validate(full=True)
         return file_keys(table, file)
 
-    keys = joined(corpus.files.scan(table, read, whole=True))
-    keys.sort()
-    return len(distinct(keys))
+    return len(np.unique(joined(corpus.files.scan(table, read, whole=True))))
 
 
 def _sound_tensors(corpus: Corpus, digest: str) -> bytes | None:

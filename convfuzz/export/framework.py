@@ -120,7 +120,7 @@ def _source(run: Run, control: Case | None, framework: Framework, environment: E
         framework.template,
         case=run.case,
         control=control,
-        seen_with=f"{framework.name} {environment.versions.get('version', '')} on {environment.device}",
+        seen_with=f"{framework.name} {environment.version} on {environment.device}",
         on_gpu=environment.on_gpu,
         density=min(data.density(each.case) for each in pinned),
         exact_below=None if exact else int(min(limits(*each).strict.exact_below for each in pinned)),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from convfuzz.case import data
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind, Fuse
+from convfuzz.corpus import upgrades
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.profile import profile
 from convfuzz.records.finding import Finding
@@ -53,15 +54,8 @@ class Subject:
     @property
     def fault(self) -> PinnedCase:
         run, control = self.finding.run, self.control
-        # The first release stored a death without its plan's traits.
-        lost = run.verdict.fatal and run.plan.traits == Traits()
-        if lost and control and plan_of(control.case).engine == run.engine:
-            return PinnedCase(run.pinned, control.traits)
-        # It also stored no `keeps_nan`. A NaN that goes missing is a failure only where that was promised.
-        lacks_nan = run.evidence and run.evidence.first and not math.isfinite(run.evidence.first.expected)
-        return PinnedCase(
-            run.pinned, run.plan.traits._replace(keeps_nan=True) if lacks_nan else run.plan.traits
-        )
+        alike = control.traits if control and plan_of(control.case).engine == run.engine else None
+        return PinnedCase(run.pinned, upgrades.traits_of(run, alike))
 
     @property
     def judged(self) -> list[PinnedCase]:

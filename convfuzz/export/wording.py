@@ -16,7 +16,7 @@ _FUSED = {Fuse.NONE: "", Fuse.BIAS: " with bias", Fuse.BIAS_RELU: " with bias an
 
 def library_words(environment: Environment, library: Reproducer) -> str:
     """Its name and version. A function's version is a hash of its file, which tells a reader nothing."""
-    return f"{library.title} {environment.versions.get('version', '') if library.has_plans else ''}".strip()
+    return f"{library.title} {environment.version if library.has_plans else ''}".strip()
 
 
 def environment_words(environment: Environment, library: Reproducer) -> str:

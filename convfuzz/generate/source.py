@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 from hypothesis import HealthCheck, given, settings
 
@@ -25,22 +24,15 @@ class Source:
         self.seed = seed
         mix = config.gpu if on_gpu else config.cpu
         self.mix = mix and mix.limited_to(takes, config.asked)
-        self._decoders: dict[bool, Callable[[bytes], Case]] = {}
+        self._decode = _decoder(self.mix) if self.mix else None
 
-    def case(self, i: int, extreme: bool = False) -> Case:
-        """Case `i`: a pure function of the config, the seed, the kind of device and the arguments.
-
-        With `extreme`, a random case has a parameter pushed to an extreme, if the config allows any.
-        """
+    def case(self, i: int) -> Case:
+        """Case `i`: a pure function of the config, the seed and the kind of device."""
         if 0 <= i < len(self.config.listing):
             return self.config.listing[i]
-        if i < 0 or self.mix is None:
+        if i < 0 or self._decode is None:
             raise IndexError(f"Config {self.config.name} has no case {i}.")
-        if extreme not in self._decoders:
-            pushes = self.mix.extremes.without(0)
-            mix = replace(self.mix, extremes=pushes) if extreme and pushes.choices else self.mix
-            self._decoders[extreme] = _decoder(mix)
-        return self._decoders[extreme](hashlib.shake_128(f"{self.seed} {i}".encode()).digest(_BYTES))
+        return self._decode(hashlib.shake_128(f"{self.seed} {i}".encode()).digest(_BYTES))
 
 
 def _decoder(mix: Mix) -> Callable[[bytes], Case]:

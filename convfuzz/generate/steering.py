@@ -41,7 +41,7 @@ class Steering:
         self._mean_seconds = 0.0
         self._observed = 0
 
-    def propose(self, i: int, extreme: bool = False) -> Proposal:
+    def propose(self, i: int) -> Proposal:
         """The source's case `i`, or one that follows up an earlier case in its place."""
         if self._mutator is not None and i >= len(self._source.config.listing):
             self._random.seed(f"{self._source.seed} {i}")
@@ -50,7 +50,7 @@ class Steering:
                 if 0 <= point < signal.share and (proposal := signal.propose(self._mutator)):
                     return proposal
                 point -= signal.share
-        return Proposal(self._source.case(i, extreme))
+        return Proposal(self._source.case(i))
 
     def observe(
         self,

@@ -1,7 +1,6 @@
 """The builds on which findings were tried: their order, their names, and their latest results."""
 
 import dataclasses
-import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -42,11 +41,8 @@ class Series:
     def upgrade(self, faults: Iterable[Fault], old: Build, new: Build) -> Upgrade:
         """Leaves out the faults that neither build was tried on."""
         tried = old.results.keys() | new.results.keys()
-        changes = {
-            each.id: fault_change(each, old.results, new.results)
-            for each in faults
-            if not tried.isdisjoint(each.ids)
-        }
+        faults = (each for each in faults if not tried.isdisjoint(each.ids))
+        changes = {each.id: fault_change(each, old.results, new.results) for each in faults}
         return Upgrade(f"{self.target} {old.name}", f"{new.name} on {self.device}", changes)
 
     def baseline_of(self, new: Build) -> Build | None:
@@ -66,9 +62,7 @@ def version_key(text: str) -> tuple[Version, str]:
 
 def version_of(environment: Environment) -> tuple[Any, ...]:
     """Empty for a function, whose version is a hash that says nothing of its age."""
-    return (
-        version_key(environment.versions.get("version", "")) if kind_of(environment.target).is_library else ()
-    )
+    return version_key(environment.version) if kind_of(environment.target).is_library else ()
 
 
 def variant(environment: Environment) -> str:
@@ -87,10 +81,8 @@ def series_of(results: Sequence[Replay]) -> list[Series]:
         if result.baseline_for == environment.id:  # It states the version of the build under test.
             environment = dataclasses.replace(environment, versions=environment.versions | _BASELINE)
         environments[id := environment.id] = environment
-        if (
-            result.outcome is not Outcome.UNKNOWN
-            or latest[id].get(result.finding, result).outcome is Outcome.UNKNOWN
-        ):
+        held = latest[id].get(result.finding, result)
+        if result.outcome is not Outcome.UNKNOWN or held.outcome is Outcome.UNKNOWN:
             latest[id][result.finding] = result
         tested[result.baseline_for or id] = result.at
         if result.baseline_for:
@@ -109,14 +101,10 @@ def series_of(results: Sequence[Replay]) -> list[Series]:
         named = sorted(baselines[each.id], key=baselines[each.id].__getitem__, reverse=True)
         return Build(each, _name(each, alike), latest[each.id], tuple(named))
 
-    groups = itertools.groupby(
-        sorted(environments.values(), key=order), lambda each: (each.target, each.device)
-    )
-    return [
-        Series(*key, tuple(build(each, alike) for each in alike))
-        for key, group in groups
-        for alike in [list(group)]
-    ]
+    groups = defaultdict(list)
+    for each in sorted(environments.values(), key=order):
+        groups[each.target, each.device].append(each)
+    return [Series(*key, tuple(build(each, alike) for each in alike)) for key, alike in groups.items()]
 
 
 def _name(environment: Environment, alike: Sequence[Environment]) -> str:

@@ -70,9 +70,8 @@ class Trial:
     @property
     def change(self) -> Change | None:
         """None without an older build."""
-        return (
-            gravest(fault_change(self.fault, old, self.results) for old in self.olds) if self.olds else None
-        )
+        changes = [fault_change(self.fault, old, self.results) for old in self.olds]
+        return gravest(changes) if changes else None
 
     def change_of(self, id: str) -> Change | None:
         """That of one finding."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 
 from convfuzz.history.builds import Series, series_of, variant, version_of
 from convfuzz.history.change import Results
@@ -19,17 +20,14 @@ class History:
     def __init__(self, sightings: Sequence[Finding], replays: Iterable[Replay]) -> None:
         self.first = {each.id: each for each in reversed(sightings)}
         """Each finding as it was first stored."""
-        seen = [
-            sighted(each, is_first=each.environment.id == self.first[each.id].environment.id)
-            for each in sightings
-        ]
+        home = {id: each.environment.id for id, each in self.first.items()}
+        seen = [sighted(each, is_first=each.environment.id == home[each.id]) for each in sightings]
         tried = [for_dating(each, self.first[each.finding]) for each in replays if each.finding in self.first]
         self._results = sorted([*seen, *tried], key=lambda each: each.at)
         self._returns = {(each.finding, each.back_in) for each in tried if each.back_in}
         self._failed = {(each.finding, each.environment.id) for each in self._results if each.outcome.fails}
         self.series = series_of(self._results)
         self._rows: dict[str, list[Row]] = {}
-        self._last_tried: dict[tuple[str, str], Replay] | None = None
 
     def rows(self, fault: Fault) -> list[Row]:
         """One for each model of device on which its target was tried."""
@@ -51,13 +49,6 @@ class History:
         For a function it is the latest in any version but a baseline, since a restored file is its newest.
         """
         if not (version := version_of(environment)):
-            if self._last_tried is None:
-                usable = (
-                    each
-                    for each in self._results
-                    if each.outcome is not Outcome.UNKNOWN and not each.baseline_for
-                )
-                self._last_tried = {(each.finding, each.environment.device): each for each in usable}
             return self._last_tried.get((finding, environment.device))
         words = [
             result
@@ -68,6 +59,11 @@ class History:
             if version_of(build.environment) <= version
         ]
         return max(reversed(words), key=lambda each: each.environment.id == environment.id, default=None)
+
+    @cached_property
+    def _last_tried(self) -> dict[tuple[str, str], Replay]:
+        usable = (each for each in self._results if each.outcome is not Outcome.UNKNOWN)
+        return {(each.finding, each.environment.device): each for each in usable if not each.baseline_for}
 
     def had_passed(self, fault: Fault, id: str, environment: Environment) -> bool:
         """Whether the finding passed when last tried. If it is new, whether all with its signature did."""
@@ -88,37 +84,21 @@ class History:
     def new_findings(self, fault: Fault, campaigns: Collection[str]) -> set[str]:
         """The ids of those whose signature these campaigns were the first to see. Links play no part."""
         oldest: dict[object, str] = {}
-        return {
-            each.id
-            for each in fault.findings
-            if self.first[oldest.setdefault(each.signature, each.id)].campaign in campaigns
-        }
-
-    def is_back(self, finding: str, campaigns: Collection[str]) -> bool:
-        """Whether one of these campaigns met the finding after it had passed."""
-        return any((finding, each) in self._returns for each in campaigns)
+        firsts = {each.id: self.first[oldest.setdefault(each.signature, each.id)] for each in fault.findings}
+        return {id for id, first in firsts.items() if first.campaign in campaigns}
 
     def news(self, fault: Fault, campaigns: Collection[str]) -> str:
         """What these campaigns add: "new", "back", "new variant" (a new signature in it), or nothing."""
         if new := self.new_findings(fault, campaigns):
             return "new" if fault.id in new else "new variant"
-        return "back" * any(self.is_back(id, campaigns) for id in fault.ids)
+        return "back" * any((id, each) in self._returns for id in fault.ids for each in campaigns)
 
 
 def sighted(finding: Finding, *, is_first: bool = False) -> Replay:
     """A sighting, as a replay would give it. Only the first sighting saw the original case fail."""
-    return Replay(
-        finding.id,
-        finding.environment,
-        Outcome.FAILS,
-        "found here",
-        finding.found_at,
-        finding.flaky,
-        finding.run.verdict,
-        finding.best_rank,
-        Outcome.FAILS,
-        Outcome.FAILS if is_first else Outcome.UNKNOWN,
-    )
+    where = finding.id, finding.environment, Outcome.FAILS, "found here", finding.found_at
+    how = finding.flaky, finding.run.verdict, finding.best_rank
+    return Replay(*where, *how, Outcome.FAILS, Outcome.FAILS if is_first else Outcome.UNKNOWN)
 
 
 def met_again(finding: Finding, environment: Environment, back_in: str = "") -> Replay:

@@ -80,11 +80,8 @@ class Span(NamedTuple):
         if self.regressed.build is self.first_bad:
             return f"a regression: {words}"
         step = f"a regression in {self.regressed.build.name} from {self.regressed.since.name}"
-        if only := self.regressed.only:
-            return (
-                f"{step}, only of its finding{'s' * (len(only) > 1)} {', '.join(only)}; as a whole, {words}"
-            )
-        return f"{step}; {words}"
+        part = f"only of its finding{'s' * (len(self.regressed.only) > 1)} {', '.join(self.regressed.only)}"
+        return f"{step}, {part}; as a whole, {words}" if self.regressed.only else f"{step}; {words}"
 
 
 @dataclass(frozen=True)
@@ -105,19 +102,18 @@ class Row:
             failed = any(old.outcome.fails for old, _ in before.values()) if fails else has_failed
             cell = Cell(build, change(Outcome.FAILS if failed else Outcome.UNKNOWN, telling.outcome), telling)
             olds = [(before[each.finding], each) for each in results if fails and each.finding in before]
-            if right := {
+            right = {
                 new.finding: since
                 for (old, since), new in olds
                 if finding_change(old, new) is Change.REGRESSION
-            }:
+            }
+            if right:
                 cell = Cell(
                     build, Change.REGRESSION, telling, next(iter(right.values())), tuple(right) * failed
                 )
             cells.append(cell)
             has_failed |= fails
-            before.update(
-                {each.finding: (each, build) for each in results if each.outcome is not Outcome.UNKNOWN}
-            )
+            before |= {each.finding: (each, build) for each in results if each.outcome is not Outcome.UNKNOWN}
         return cells
 
     @property
@@ -154,11 +150,6 @@ def harm_in(fault: Fault, results: Iterable[Replay]) -> Harm | None:
 
 def most_telling(results: list[Replay]) -> Replay:
     """Of the results of a fault's findings in one environment, the one that stands for the fault."""
-    if len(results) == 1:
-        return results[0]
-    return min(
-        results,
-        key=lambda each: (
-            (0, each.flaky) if each.outcome.fails else (2 - each.is_unrun, _TELLING[each.outcome])
-        ),
-    )
+    if failing := [each for each in results if each.outcome.fails]:
+        return min(failing, key=lambda each: each.flaky)
+    return min(results, key=lambda each: (not each.is_unrun, _TELLING[each.outcome]))

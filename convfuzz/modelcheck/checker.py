@@ -88,14 +88,10 @@ class Checker:
             for run in runs:
                 if run.verdict.fails:
                     return CallResult(Status.AUTOTUNER, run, setup, own, runtime.autotunes)
-            if (
-                runtime.autotunes
-                and runs
-                and case_entry(setup.spec.label, own.case, runs).fate is Fate.UNCHECKED
-            ):
-                return CallResult(
-                    Status.UNCHECKED, max(runs, key=lambda run: run.cause.intermittent), setup, own
-                )
+            has_gap = runs and case_entry(setup.spec.label, own.case, runs).fate is Fate.UNCHECKED
+            if runtime.autotunes and has_gap:
+                unsure = max(runs, key=lambda run: run.cause.intermittent)
+                return CallResult(Status.UNCHECKED, unsure, setup, own)
         return CallResult(Status.FINE, own, runtime.setup, own)
 
     def _own_run(self, call: Call) -> Run:

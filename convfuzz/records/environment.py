@@ -29,6 +29,10 @@ class Environment:
         return short_hash(self.target, self.device, json.dumps(self.versions, sort_keys=True))
 
     @property
+    def version(self) -> str:
+        return self.versions.get("version", "")
+
+    @property
     def label(self) -> str:
-        name = f"{self.target} {self.versions.get('version', '')}".strip()
+        name = f"{self.target} {self.version}".strip()
         return f"{name} on {self.device}"

@@ -75,6 +75,12 @@ class Finding:
         return (*(run.plan for run in runs if run), *self.delegates)
 
     @property
+    def cases(self) -> list[Case]:
+        """Every case that a command may run for it."""
+        picked = [self.picked.case] if self.picked else []
+        return [self.run.case, self.original, *picked, *self.history, *self.region.passing]
+
+    @property
     def flaky(self) -> bool:
         return self.recurred < self.attempts
 

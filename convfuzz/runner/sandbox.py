@@ -85,7 +85,7 @@ class Sandbox:
     ) -> None:
         deadline.scale()
         self.spec = spec
-        self._memory_gib, self.sharing = memory_gib, sharing
+        self._memory_gib, self._sharing = memory_gib, sharing
         self._process = Process(spec, variables or {})
         self._environment: Environment | None = None
         self._behaviours: Behaviours = {}
@@ -128,12 +128,6 @@ class Sandbox:
     def memory_budget(self) -> int:
         """The bytes that one run's tensors and workspace may take."""
         return int(self._request(("memory",), deadline.START_SECONDS))
-
-    def share(self, sharing: int) -> None:
-        """Gives all its memory back. From the next run on, it splits that with so many sandboxes."""
-        self.sharing = sharing
-        if self._process.running:
-            self._process.end()
 
     def restart(self, reason: str = "asked") -> None:
         """Makes the next run the first of a fresh process."""
@@ -233,7 +227,7 @@ class Sandbox:
             self._sent_tensors.clear()
             self._used = False
             self._failed.clear()
-            self._process.send((self._memory_gib, self.sharing, self._behaviours))
+            self._process.send((self._memory_gib, self._sharing, self._behaviours))
             try:
                 self._environment = self._receive_or_raise(deadline.START_SECONDS)
             except SandboxDied as death:

@@ -13,6 +13,8 @@ from convfuzz.records.replay import Outcome, Replay
 from convfuzz.sameness.links import reason_of
 from convfuzz.sameness.standing import lies_outside, standing
 
+_SAME_SIGNATURE = ("the same signature", LinkSource.SIGNATURE)
+
 
 @dataclass
 class _Group:
@@ -58,7 +60,8 @@ class Grouping:
 
     def add(self, finding: Finding) -> bool:
         """Adds a finding, or new contents for one. Tells whether there is now one fault more."""
-        assert finding.signature
+        signature = finding.signature
+        assert signature
         before, earlier = self._count, self.findings.get(finding.id)
         self.findings[finding.id] = replace(finding, found_at=earlier.found_at) if earlier else finding
         if not earlier:
@@ -66,12 +69,8 @@ class Grouping:
             self._count += not group.found
             group.found += 1
         for key in (None, *finding.keys):
-            holders = self._holders[
-                (finding.signature.target, finding.signature.kind, key) if key else finding.signature
-            ]
-            why = (
-                (reason_of(key), LinkSource.SAMPLES) if key else ("the same signature", LinkSource.SIGNATURE)
-            )
+            holders = self._holders[(signature.target, signature.kind, key) if key else signature]
+            why = (reason_of(key), LinkSource.SAMPLES) if key else _SAME_SIGNATURE
             if not any(self._join(Link(each, finding.id, *why, at=finding.found_at)) for each in holders):
                 holders.append(finding.id)
         for link in finding.links:
@@ -104,9 +103,7 @@ class Grouping:
             group = self._groups[findings[0].id]
             links = [*group.links, *apart[id(group)].values()]
             kind, promise = min(map(standing, findings), key=lambda each: list(Kind).index(each.kind))
-            stored = tuple(
-                link for link in links if link.one in self.findings and link.other in self.findings
-            )
+            stored = tuple(link for link in links if {link.one, link.other} <= self.findings.keys())
             limit = "" if kind is Kind.DEFECT else str(promise)
             outside = frozenset(each.id for each in findings if lies_outside(each))
             faults.append(Fault(findings, links=stored, kind=kind, limit=limit, outside=outside))

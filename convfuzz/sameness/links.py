@@ -48,7 +48,7 @@ def _keys(known: Known) -> Iterator[tuple[object, ...]]:
     elif not known.is_library:
         # A function has no engines or kernels to tell its faults apart, so symptoms must agree exactly.
         # The sizes of an overrun say only how long the result is, which each pass spells in its own way.
-        sizes = AMOUNTS if run.cause.strays else ()
+        sizes = (*AMOUNTS, LIMIT) if run.cause.strays else ()
         routing = {name: value for name, value in known.needs.items() if name in ROUTING}
         if core or known.finding.manner or not routing:
             needs = {name: value for name, value in (core | routing).items() if name not in sizes}

@@ -31,21 +31,15 @@ class Signer:
         finding, regions = known.finding, []
         if first := self._signed.get(finding.id):
             every = {(each.one, each.other): each for each in (*finding.links, *first.links)}
-            return replace(
-                finding,
-                signature=first.signature,
-                keys=first.keys,
-                original=first.original,
-                links=tuple(every.values()),
-            )
+            finding = replace(finding, original=first.original, links=tuple(every.values()))
+            return replace(finding, signature=first.signature, keys=first.keys)
         signed = replace(finding, signature=signature_of(known), keys=links.link_keys(known))
         for other in dict.fromkeys(each for alike in self._alike(known) for each in alike.values()):
             for wide, narrow in ((other, known), (known, other)):
                 if links.contains(wide, narrow):
                     reason = f"{narrow.finding.id} has all that {wide.finding.id} needs, on one engine"
-                    regions.append(
-                        Link(other.finding.id, finding.id, reason, LinkSource.SAMPLES, at=finding.found_at)
-                    )
+                    ends = other.finding.id, finding.id
+                    regions.append(Link(*ends, reason, LinkSource.SAMPLES, at=finding.found_at))
                     break
         return self._keep(known, replace(signed, links=(*finding.links, *regions)))
 

@@ -26,14 +26,14 @@ _HANG_PATIENCE = 2.0
 
 def require_two_builds(new: Environment, old: Environment) -> None:
     """Refuses one library on both sides, where no regression could show. Two builds may state one version."""
-    if new.id == old.id and new.libraries and len(new.libraries) == len(old.libraries):
-        pairs = zip(new.libraries, old.libraries, strict=True)
-        if all(
-            one == other
-            or (Path(one).is_file() and Path(other).is_file() and filecmp.cmp(one, other, shallow=False))
-            for one, other in pairs
-        ):
-            raise UserError(f"The baseline is the very build that is under test: {new.label}. Name another.")
+    is_alike = new.id == old.id and len(new.libraries) == len(old.libraries) > 0
+    if is_alike and all(map(_is_same_file, new.libraries, old.libraries)):
+        raise UserError(f"The baseline is the very build that is under test: {new.label}. Name another.")
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    both_here = Path(one).is_file() and Path(other).is_file()
+    return one == other or (both_here and filecmp.cmp(one, other, shallow=False))
 
 
 def outcome_on(build: Sandbox, case: Case, patience: float = deadline.PATIENCE) -> Outcome:

@@ -71,11 +71,8 @@ def case_entry(target: str, case: Case, runs: Sequence[Run]) -> Entry:
         return Entry(Fate.LEFT_OUT, "the function refuses it")  # Its author has said that it is no fault.
     unsure = [run for run in taken if run.verdict is Verdict.INCONCLUSIVE]
     if len(unsure) < len(taken):
-        unsure = [
-            run
-            for run in unsure
-            if run.cause.intermittent or (run.rank == 0 and not rounds_to_the_reference(run))
-        ]
+        unsure = [run for run in unsure if run.cause.intermittent or run.rank == 0]
+        unsure = [run for run in unsure if not rounds_to_the_reference(run)]
     return Entry(Fate.UNCHECKED, f"inconclusive: {unsure[0].detail}") if unsure else PASSED
 
 

@@ -36,16 +36,13 @@ def ask_known(
 
     A case that still fails without a finding's needs has another fault too, and that one is followed.
     """
-    target, op = sandbox.environment.target, run.case.op
-    matcher = Matcher(
-        each for each in findings if (each.environment.target, each.run.case.op) == (target, op)
-    )
+    place = sandbox.environment.target, run.case.op
+    usable = (each for each in findings if (each.environment.target, each.run.case.op) == place)
+    matcher = Matcher(each for each in usable if not each.history)
     asked: set[str] = set()
     for _ in range(_MOST_ASKED):
-        usable = (
-            each for each in matcher.candidates(run) if not each.finding.history and admits(each.run.pinned)
-        )
-        if (known := next((each for each in usable if each.finding.id not in asked), None)) is None:
+        fresh = (each for each in matcher.candidates(run) if each.finding.id not in asked)
+        if (known := next((each for each in fresh if admits(each.run.pinned)), None)) is None:
             break
         asked.add(known.finding.id)
         if (recurred := _recurs(sandbox, known.finding)) is None:

@@ -42,25 +42,19 @@ def replay_finding(sandbox: Sandbox, finding: Finding, others: Sequence[Finding]
             if not second_check_agrees(run):
                 continue
             if _is_the_findings(sandbox, known, run, own_plan, others):
-                found = _recurrence(
-                    sandbox, finding, run, was_fresh=own_plan and run.case == finding.run.case
-                )
+                was_fresh = own_plan and run.case == finding.run.case
+                found = _recurrence(sandbox, finding, run, was_fresh=was_fresh)
             elif own_plan and explain(sandbox, run, others) is None:
                 found = _recurrence(sandbox, finding, run)
-                found = replace(
-                    found, outcome=Outcome.FAILS_OTHERWISE, detail=f"now in another way: {found.detail}"
-                )
+                detail = f"now in another way: {found.detail}"
+                found = replace(found, outcome=Outcome.FAILS_OTHERWISE, detail=detail)
             else:
                 continue
             seen = dict.fromkeys(own_passed, Outcome.PASSES) | {case: Outcome.FAILS}
-            if finding.original not in seen and not (
-                is_heavy(finding.original) or run.verdict is Verdict.HANG
-            ):
+            if not (finding.original in seen or is_heavy(finding.original) or run.verdict is Verdict.HANG):
                 seen[finding.original] = outcome_on(sandbox, finding.original)
-            smallest, original = (
-                seen.get(each, Outcome.UNKNOWN) for each in (finding.run.pinned, finding.original)
-            )
-            return replace(found, smallest=smallest, original=original)
+            found = replace(found, smallest=seen.get(finding.run.pinned, Outcome.UNKNOWN))
+            return replace(found, original=seen.get(finding.original, Outcome.UNKNOWN))
     if unrun:
         detail = f"{unrun.case} couldn't be run: {unrun.detail}"
         return Replay(finding.id, environment, Outcome.UNKNOWN, detail, verdict=unrun.verdict)
@@ -125,15 +119,8 @@ def _recurrence(sandbox: Sandbox, finding: Finding, run: Run, *, was_fresh: bool
             share = f"{again.recurred} of {again.attempts} tries" if again else "one try, and none after it"
             flaky, words = True, f"{words} (in {share})"
         ranks += _offered_ranks(sandbox, finding, run) if ranks != [0] else []
-    return Replay(
-        finding.id,
-        sandbox.environment,
-        Outcome.FAILS,
-        words,
-        flaky=flaky,
-        verdict=run.verdict,
-        rank=best_rank(ranks),
-    )
+    found = Replay(finding.id, sandbox.environment, Outcome.FAILS, words)
+    return replace(found, flaky=flaky, verdict=run.verdict, rank=best_rank(ranks))
 
 
 def _offered_ranks(sandbox: Sandbox, finding: Finding, failing: Run) -> list[int | None]:

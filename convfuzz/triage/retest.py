@@ -81,12 +81,8 @@ class Retester:
     def retest(self, case: Case, seeds: int = SEEDS) -> Retest:
         """How `case` comes out on its plan, or else on what the library offers of its engine."""
         first = self._once(case)
-        if (
-            first.run
-            and first.run.verdict is Verdict.UNSUPPORTED
-            and self.followed.rank is not None
-            and case.plan
-        ):
+        is_refused = first.run and first.run.verdict is Verdict.UNSUPPORTED
+        if is_refused and self.followed.rank is not None and case.plan:
             case = case.replace(plan=plan_of(case).engine)
             first = self._once(case)
         if case.data_kind not in _RANDOM_DATA or is_heavy(case):

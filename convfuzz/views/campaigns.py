@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import NamedTuple
 
 from convfuzz.campaign.state import CampaignState, restored
+from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.records.checkpoint import Checkpoint
@@ -37,9 +39,8 @@ class StoredCampaign:
 
     @property
     def target(self) -> str:
-        return (
-            self.state.options.target if self.state else next(iter(self.last.reached), "").partition(" ")[0]
-        )
+        label = next(iter(self.last.reached), "")
+        return self.state.options.target if self.state else label.partition(" ")[0]
 
     @property
     def runs(self) -> int:
@@ -80,6 +81,24 @@ class StoredCampaign:
 def stored_campaigns(corpus: Corpus) -> list[StoredCampaign]:
     """Newest first."""
     return [StoredCampaign(last, _state(last)) for last in reversed(corpus.checkpoints(most=1))]
+
+
+class CampaignRow(NamedTuple):
+    campaign: StoredCampaign
+    faults: list[str]
+    new: list[str]
+    """The ids of the faults that it met, and of those with a signature that was new or back."""
+
+
+def campaign_rows(corpus: Corpus) -> list[CampaignRow]:
+    """Newest first."""
+    faults = [fault for fault in catalog.faults(corpus) if not (fault.withdrawn or fault.suspect_hardware)]
+    history, rows = catalog.history(corpus), []
+    for campaign in stored_campaigns(corpus):
+        met = list(filter(campaign.met, faults))
+        new = [each.id for each in met if history.news(each, {campaign.id})]
+        rows.append(CampaignRow(campaign, [each.id for each in met], new))
+    return rows
 
 
 def latest_of_each_target(campaigns: Iterable[StoredCampaign]) -> list[StoredCampaign]:

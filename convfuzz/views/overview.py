@@ -17,11 +17,7 @@ from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault, Harm
 from convfuzz.records.kind import Kind
 from convfuzz.targets import registry
-from convfuzz.views.campaigns import (
-    StoredCampaign,
-    latest_of_each_target,
-    stored_campaigns,
-)
+from convfuzz.views.campaigns import StoredCampaign, latest_of_each_target, stored_campaigns
 from convfuzz.views.facts import environment_text, fault_record, harm_words, time_text
 from convfuzz.views.titles import title
 from convfuzz.words import some
@@ -112,12 +108,8 @@ class Overview:
 
     def spans(self, fault: Fault) -> list[str]:
         """Between which versions it fails, on each device where a version is known to pass."""
-        rows = self._history.rows(fault)
-        return [
-            f"{fault.target} on {row.series.device}: {row.span.words}"
-            for row in rows
-            if row.span and row.span.is_telling
-        ]
+        spans = ((row.series.device, row.span) for row in self._history.rows(fault) if row.span)
+        return [f"{fault.target} on {device}: {span.words}" for device, span in spans if span.is_telling]
 
     def seen_in(self, fault: Fault) -> list[Environment]:
         return [environment for id in fault.ids for environment in self._seen_in[id]]
@@ -163,11 +155,7 @@ class Overview:
         """Takes a label, or what --target takes elsewhere, or a function's bare name."""
         if (wanted := self.filters.target) is None:
             return set()
-        known = {
-            *registry.names(),
-            *(each.target for each in stored),
-            *(each.target for each in self.campaigns),
-        }
+        known = {*registry.names(), *(f.target for f in stored), *(each.target for each in self.campaigns)}
         home, _, name = wanted.removeprefix("function:").rpartition(":")
         label = f"function:{PurePath(home).name.removesuffix('.py')}:{name}"
         bare = {each for each in known if not home and each.endswith(f":{name}")}

@@ -50,9 +50,8 @@ def change_words(change: Change | None) -> str:
 
 
 def region_words(finding: Finding, *, brief: bool = False) -> str:
-    return (
-        (condition_sentence if brief else describe)(finding) if finding.region.sweeps else "Not mapped yet."
-    )
+    words = condition_sentence if brief else describe
+    return words(finding) if finding.region.sweeps else "Not mapped yet."
 
 
 def explanation(run: Run, kind: Kind | None) -> list[str]:

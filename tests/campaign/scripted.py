@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 
-from convfuzz.account import PASSED, Account
+from convfuzz.account import PASSED, Account, Entry, Fate
 from convfuzz.campaign.accounting import GENERATED
 from convfuzz.campaign.driver import Campaign
 from convfuzz.campaign.messages import (
@@ -118,10 +118,9 @@ class ScriptedFarm:
 
     def _run_batch(self, task, environment):
         report = BatchResult(
-            len(task.indices), len(task.indices) * CASE_SECONDS, combinations=[("ordinary", "fwd")]
+            len(task.indices), len(task.indices) * CASE_SECONDS, combinations=["ordinary fwd"]
         )
         report.tally.passes["fwd"] = report.cases
-        report.account.add(GENERATED, PASSED, count=report.cases)
         for plan in map(Plan, PLANS):
             key = avoid_key(SMALLEST, plan, 0)
             for i in () if key in task.avoid else task.indices:
@@ -135,6 +134,8 @@ class ScriptedFarm:
                 if verdict.fatal:
                     report.seconds += CRASH_SECONDS
                     report.losses.append((key, CRASH_SECONDS))
+        entry = PASSED if report.verdicts.keys() - {"unsupported"} else Entry(Fate.LEFT_OUT, "refused")
+        report.account.add(GENERATED, entry, count=report.cases)
         return report
 
     def result(self, environment=None):
@@ -146,7 +147,7 @@ class ScriptedFarm:
 class Driver:
     """A campaign on a scripted farm, and all that it tells its user."""
 
-    def __init__(self, folder, farm, *, resume=False, giant_share=0.0, **options):
+    def __init__(self, folder, farm, *, resume=False, **options):
         self.corpus = Corpus.open(str(folder), write=True)
         if resume:
             self.state = last_campaign(self.corpus, None)
@@ -156,9 +157,7 @@ class Driver:
             self.state = CampaignState(
                 CampaignOptions("cudnn", "scripted", "", 0, **options), time_left=options.get("seconds")
             )
-        self.campaign = Campaign(
-            self.state, self.corpus, farm, self, giant_share=giant_share, clock=lambda: farm.now
-        )
+        self.campaign = Campaign(self.state, self.corpus, farm, self, clock=lambda: farm.now)
         self.notices, self.announced = [], []
 
     def run(self):

@@ -45,7 +45,8 @@ def test_a_death_without_a_plan_is_a_failure_but_backs_nothing_off(monkeypatch):
             yield JobResult(job.case, runs, 1.0, JobCost())
 
     monkeypatch.setattr(Sandbox, "run_many", dying)
-    (report,) = batches_of_one("leaks", [0])
+    with worker_for("leaks") as worker:
+        report = worker.do(BatchTask(range(1)))
     assert (len(report.failing), report.losses) == (2, [("fwd engine", 1.0)])
 
 
@@ -127,3 +128,9 @@ def test_a_sandbox_that_cudnn_fills_with_kernels_is_replaced_and_loses_no_case(m
         ]
     assert [(report.cases, report.errors) for report in reports] == [(5, [])] * 20
     assert any(after.memory < before.memory - 50 * MIB for before, after in pairwise(reports))
+
+
+def test_giants_follow_a_configs_listed_cases_in_one_batch():
+    config = parse_config("giant_share = 1\nmemory_gib = 1.5\ncases = ['fwd x=1x1x4 w=1x1x1']", "test")
+    with contextlib.closing(Worker(WorkerSetup(resolve("onednn"), config))) as worker:
+        assert "No giant of this config fits in a worker's 1.5 GiB" in worker.do(BatchTask(range(2))).words

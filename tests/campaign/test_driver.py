@@ -65,7 +65,7 @@ def test_ctrl_c_leaves_failures_pending_and_a_resume_settles_them(tmp_path):
     first = Driver(tmp_path, farm, seconds=600)
     farm.at(1, first.campaign.interrupt)
     summary = first.run()
-    assert (summary["faults"], summary["finished"], summary["status"]) == (0, False, 2)
+    assert (summary["faults"], summary["finished"], summary["status"]) == (0, False, 130)
     assert summary["pending"] == summary["verdicts"]["wrong"] > 0
 
     second = Driver(tmp_path, ScriptedFarm(every_tenth_is_wrong, gpu()), resume=True)
@@ -177,7 +177,7 @@ def test_a_failure_that_does_not_recur_is_dismissed_and_fails_nothing(tmp_path):
     summary = Driver(tmp_path, ScriptedFarm(library, gpu()), cases=50).run()
     assert (summary["faults"], summary["pending"], summary["status"]) == (0, 0, 0)
     assert summary["dismissed"] == {"it didn't recur in a fresh process": 1}
-    assert summary["reason"].endswith("no fault shows; 1 failing run couldn't be confirmed")
+    assert summary["reason"].endswith("no fault shows; left out: 1 failing run (dismissed)")
 
 
 @pytest.mark.parametrize(("baseline", "status"), [(correct, 1), (every_tenth_is_wrong, 0)])
@@ -304,7 +304,7 @@ def test_one_worker_goes_on_searching_while_new_failures_keep_coming(tmp_path, m
 def test_the_live_line_says_whether_a_fault_is_new(tmp_path, capsys):
     for words in ("(new)", "(seen before)"):
         driver = Driver(tmp_path, ScriptedFarm(every_tenth_is_wrong, gpu()), cases=20)
-        progress = Progress(Output())
+        progress = Progress(Output(), driver.state, None, print, "")
         driver.tick, driver.fault = progress.tick, progress.fault
         driver.campaign.run()
         assert words in capsys.readouterr().out

@@ -6,8 +6,8 @@ from campaign.scripted import Driver, ScriptedFarm, correct, every_tenth_is_wron
 
 from convfuzz.campaign.compiling import CompileTimes
 from convfuzz.campaign.costs import EngineCosts
-from convfuzz.campaign.frontiers import FrontierYields, frontier_of, frontier_of_shape
-from convfuzz.campaign.messages import Advice, BatchTask, Duty, WorkerSetup
+from convfuzz.campaign.frontiers import frontier_of, frontier_of_shape
+from convfuzz.campaign.messages import Advice, BatchTask, WorkerSetup
 from convfuzz.campaign.planning import JobPlanner
 from convfuzz.campaign.state import last_campaign
 from convfuzz.case.case import Case
@@ -16,7 +16,6 @@ from convfuzz.generate.config import load_config, parse_config
 from convfuzz.records.plan import Plan, Traits
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.messages import JobCost, JobResult
-from convfuzz.runner.totals import Totals
 from convfuzz.targets.registry import resolve
 from convfuzz.views.coverage import coverage_lines, coverage_record
 
@@ -38,16 +37,6 @@ def test_each_run_is_on_one_frontier(line, plan, rank, frontier):
     assert frontier_of(Run(case, plan, Verdict.PASS, rank=rank), frontier_of_shape(case)) == frontier
 
 
-def test_time_moves_to_the_frontier_that_still_yields():
-    yields = FrontierYields()
-    for second in range(1, 300):
-        yields.spend(Totals(ordinary=1, knobs=1, giants=1), second)
-        yields.gain("knobs", 20 * (second < 30), second)
-        yields.gain("giants", 1, second)
-    weights = yields.weights()
-    assert weights["giants"] > 1.5 and 0 < weights["ordinary"] <= weights["knobs"] < 1
-
-
 class SharedGpu:
     """Stands in for the sandbox of one of a GPU's workers."""
 
@@ -58,15 +47,15 @@ class SharedGpu:
         self.ask = {"takes": frozenset(FEATURES)}.get
 
 
-def jobs_of(weights=None, target="cudnn", budget=3 * GIB, costs=None, count=500):
+def jobs_of(target="cudnn", budget=3 * GIB, costs=None, count=500):
     """The jobs of a worker that takes 0.1 s for a case, and 1 s if it compiles or is a giant."""
     random.seed(1)  # It decides when the worker's first giant is due.
     sandbox = SharedGpu(target, budget)
     planner = JobPlanner(sandbox, WorkerSetup(sandbox.spec, load_config(None), sharing=2), lambda case: ())
-    planner.exchange(Advice(costs or EngineCosts(), CompileTimes(), [], weights or {}, frozenset()))
+    planner.exchange(Advice(costs or EngineCosts(), CompileTimes(), [], frozenset()))
     jobs = []
     for i in range(count):
-        planner.begin_batch(Duty.ANY)
+        planner.begin_batch()
         jobs.append(job := planner.job(BatchTask(range(count)), i))
         seconds = 1.0 if job.is_giant or job.scope.compiled else 0.1
         planner.observe(job, JobResult(job.case, [], seconds, JobCost()))
@@ -74,22 +63,12 @@ def jobs_of(weights=None, target="cudnn", budget=3 * GIB, costs=None, count=500)
     return jobs
 
 
-def counts(jobs):
-    return {
-        "giants": sum(job.is_giant for job in jobs),
-        "knobs": sum(job.scope.knobs > 0 for job in jobs),
-        "compiled": sum(job.scope.compiled for job in jobs),
-        "extremes": sum(frontier_of_shape(job.case) == "extremes" for job in jobs),
-    }
-
-
-@pytest.mark.slow
-def test_a_worker_follows_the_weights_but_never_draws_fewer_extremes():
-    usual = counts(jobs_of())
-    more = counts(jobs_of(dict.fromkeys(usual, 2.0) | {"ordinary": 0.5}))
-    fewer = counts(jobs_of(dict.fromkeys(usual, 0.5) | {"ordinary": 2.0}))
-    assert all(more[name] > 1.2 * usual[name] > 0 for name in usual), (usual, more)
-    assert [name for name in usual if fewer[name] >= 0.9 * usual[name]] == ["extremes"]
+def test_giants_and_engines_that_compile_get_their_shares_of_the_time():
+    jobs, config = jobs_of(), load_config(None)
+    giants, compiled = sum(job.is_giant for job in jobs), sum(job.scope.compiled for job in jobs)
+    seconds = giants + compiled + 0.1 * (len(jobs) - giants - compiled)
+    assert giants / seconds == pytest.approx(config.giant_share / 2, abs=0.04) and giants
+    assert compiled / seconds == pytest.approx(config.plans.compiled_share, rel=0.4)
 
 
 def planner_for(text, offered=False):

@@ -8,7 +8,6 @@ from campaign.scripted import Driver, ScriptedFarm, correct, every_tenth_is_wron
 from convfuzz.account import Account
 from convfuzz.campaign.driver import Campaign
 from convfuzz.commands.campaign_result import CampaignResult
-from convfuzz.commands.campaigns import campaign_rows
 from convfuzz.commands.gate import FailOn
 from convfuzz.commands.mark import mark
 from convfuzz.corpus import catalog
@@ -16,6 +15,7 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.records.fault import MarkState
 from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.stamps import now
+from convfuzz.views.campaigns import campaign_rows
 from convfuzz.views.overview import Filters, Overview
 
 FUNCTION = "function:f"

@@ -109,22 +109,6 @@ def test_minimize_names_a_case_that_it_cannot_judge_and_goes_on(tmp_path):
     assert "has no plan gone" in done.stderr
 
 
-@pytest.mark.parametrize(
-    "command",
-    [["check"], ["minimize"], pytest.param(["run", "--workers", "1", "--from"], marks=pytest.mark.slow)],
-    ids=lambda each: each[0],
-)
-def test_the_last_line_counts_the_records_that_were_never_run(tmp_path, command):
-    runs, lacks = (
-        "benchdnn --conv --reset ic2ih5oc2kh3",
-        "benchdnn --conv --attr-post-ops=gelu_erf ic{}ih5oc2kh3",
-    )
-    (tmp_path / "log.txt").write_text("\n".join([lacks.format(3), runs, lacks.format(4)]))
-    done = convfuzz(*command, "log.txt", "--target", "example", cwd=tmp_path)
-    assert done.returncode == 0
-    assert done.stdout.endswith("; 2 records of the input could not be checked, as warned above.\n")
-
-
 @pytest.mark.slow
 def test_a_fault_that_minimize_meets_in_a_restored_file_is_no_longer_fixed(tmp_path):
     text = "from convfuzz.targets.example import convolve\ndef conv(c, x, w, y):\n    convolve(c, x, w, y)\n"

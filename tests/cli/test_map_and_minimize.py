@@ -86,12 +86,12 @@ def test_a_corpus_that_cannot_be_written_can_still_be_mapped(folder, monkeypatch
 def test_minimizing_a_fault_exits_0_only_if_its_case_passes(folder, version, status):
     write_kernel(folder, **version)
     done = command(["minimize", stored(folder).id[:2], *TARGET], folder)
-    assert (done.status, "passed or failed" in done.err) == (status, bool(status)), done
+    assert (done.status, "got no verdict" in done.err) == (status, bool(status)), done
 
 
 @pytest.mark.parametrize(
     ("other", "status"),
-    [("fwd x=1x9000x1 w=1x9000x1 dtype=f16 compute=f16 data=normal", 2), (f"{CASE} plan=gone", 0)],
+    [("fwd x=1x9000x1 w=1x9000x1 dtype=f16 compute=f16 data=normal", 2), (f"{CASE} plan=gone", 2)],
 )
 def test_minimize_gives_no_all_clear_past_an_inconclusive_case_and_makes_no_corpus(tmp_path, other, status):
     assert command(["minimize", CASE, other, "--target", "example"], tmp_path).status == status

@@ -133,9 +133,13 @@ def fill(location):
     return corpus
 
 
+def unsigned(findings):
+    return [changed(each, signature=None, keys=()) for each in findings]
+
+
 def contents(corpus):
-    reads = (corpus.findings, corpus.hits, corpus.pending, corpus.marks, corpus.replays, corpus.checkpoints)
-    return {read.__name__: read() for read in reads}
+    reads = (corpus.hits, corpus.pending, corpus.marks, corpus.replays, corpus.checkpoints)
+    return {"findings": unsigned(corpus.findings())} | {read.__name__: read() for read in reads}
 
 
 def changed(record, **fields):

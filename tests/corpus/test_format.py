@@ -102,9 +102,9 @@ def test_files_of_both_formats_merge_and_compact_into_one_without_loss(tmp_path)
     assert verify(mixed)[1] == verify(merged)[1] == {}
 
 
-def test_only_writing_makes_a_corpus_one_that_the_first_release_refuses(tmp_path):
+def test_only_writing_makes_a_corpus_one_that_earlier_releases_refuse(tmp_path):
     folder = shutil.copytree(HERE / "format-1", tmp_path / "old")
     contents(Corpus.open(str(folder)))
-    assert not (folder / "format-2").exists()
+    assert not (folder / f"format-{FORMAT}").exists()
     Corpus.open(str(folder), write=True)
-    assert (folder / "format-2").exists()
+    assert (folder / f"format-{FORMAT}").exists()

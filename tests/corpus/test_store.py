@@ -41,7 +41,10 @@ def test_every_record_comes_back_as_it_was_stored(tmp_path):
         "hits": {PADDING.id: Hits(4, ("engine76",), 0), CRASH.id: Hits(1, ("engine65",), None)},
         "pending": [PENDING],
         "marks": [samples.MARK],
-        "replays": samples.REPLAYS,
+        "replays": [
+            changed(each, environment=changed(each.environment, libraries=(), unit=""))
+            for each in samples.REPLAYS
+        ],
         "checkpoints": samples.CHECKPOINTS,
     }
     assert repr(corpus.findings()[0].region) == repr(PADDING.region), "1, 1.0 and True must stay apart"
@@ -54,7 +57,7 @@ def test_extreme_values_survive(corpus):
     finding = changed(PADDING, run=changed(PADDING.run, case=case, plan=Plan(), evidence=evidence))
     corpus.add_findings([finding])
     corpus.add_mark(Mark(finding.id, MarkState.KNOWN, "caf\udce9 \x00 ×"))
-    assert corpus.findings() == [finding]
+    assert samples.unsigned(corpus.findings()) == [finding]
     assert corpus.marks()[0].note == "caf\\udce9 \x00 ×"
 
 
@@ -63,7 +66,7 @@ def test_a_finding_stored_again_has_the_newest_contents_and_the_oldest_time(corp
     later = changed(PADDING, environment=environment("9.20.0"), found_at=at(100))
     corpus.add_findings([bare])
     corpus.add_findings([PADDING, later])
-    assert corpus.findings() == [changed(later, found_at=PADDING.found_at)]
+    assert samples.unsigned(corpus.findings()) == [changed(later, found_at=PADDING.found_at)]
     assert corpus.sightings() == [bare, PADDING, later]
 
 
@@ -121,6 +124,7 @@ def test_a_place_without_a_corpus_is_named(tmp_path):
 
 
 def test_a_corpus_opened_for_reading_takes_no_writes(tmp_path):
+    fill(tmp_path)
     for location in (str(tmp_path), "shipped"):
         with pytest.raises(CorpusWriteError, match="reading only"):
             Corpus.open(location).add_mark(samples.MARK)
@@ -175,7 +179,7 @@ def test_a_row_that_makes_no_sense_costs_only_itself(tmp_path):
     file = file.rename(file.with_name("edited.parquet"))
     pq.write_table(pa.Table.from_pylist(rows, table.schema), file)
     corpus = Corpus.open(str(tmp_path))
-    assert corpus.findings() == [CRASH, SUSPECT]
+    assert samples.unsigned(corpus.findings()) == [CRASH, SUSPECT]
     assert "makes no sense" in corpus.damaged[f"findings/{file.name}"]
 
 

@@ -82,7 +82,7 @@ def test_a_batch_files_options_hold_until_they_are_reset(lines):
 def test_a_commands_options_end_with_it(lines, warnings):
     text = f"benchdnn --conv --dir=BWD_D --dt=f16,f4_e2m1 {SQUARE}\nbenchdnn --conv {SQUARE}"
     assert lines(text) == [f"dgrad {SQUARE_CASE} dtype=f16", f"fwd {SQUARE_CASE}"]
-    assert warnings[0].startswith("Line 1: Some of its problems are skipped.")
+    assert warnings[0].startswith("Line 1: Skipped. Some of its problems have no case.")
     assert warnings[1].startswith("Line 2: Without --dir")
 
 

@@ -209,7 +209,7 @@ def test_convolutions_in_branches_are_read_and_others_get_no_all_clear(tmp_path)
         ("fused", "unchecked"),
         ("after", "unchecked"),
     ]
-    assert answer.ending() == (2, "nothing failed, but 'fused' and 'after' couldn't be checked")
+    assert answer.ending() == (2, "2 of 3 layers got no verdict: 'fused', 'after'")
 
 
 def with_function(folder, version, name="Block"):

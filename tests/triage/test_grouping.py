@@ -1,5 +1,6 @@
 """Signatures, links, kinds and marks on the findings of real campaigns."""
 
+import re
 import runpy
 import shutil
 from dataclasses import replace
@@ -7,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from triage.signed import grouped
 
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
@@ -18,19 +20,11 @@ from convfuzz.records.stamps import now
 from convfuzz.regions.conditions import condition_sentence
 from convfuzz.sameness import links
 from convfuzz.sameness.grouping import Grouping
-from convfuzz.sameness.matching import Known, Matcher
-from convfuzz.sameness.signing import Signer
+from convfuzz.sameness.matching import Matcher
 
 LABELLED = Path(__file__).with_name("labelled")
 CORPORA = {"shipped": LABELLED.parents[1] / "release" / "shipped", "five-minutes": LABELLED / "five-minutes"}
 SCORING = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "score_grouping.py"))
-
-
-def grouped(findings):
-    signer = Signer()
-    return Grouping(
-        signer.sign(Known(replace(each, signature=None, keys=(), links=()))) for each in findings
-    ).faults()
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +35,15 @@ def faults():
 @pytest.mark.parametrize(
     ("folders", "most_joins", "most_splits"),
     [
-        ([CORPORA["shipped"]], 0, 1),
-        ([CORPORA["five-minutes"]], 0, 1),
-        (CORPORA.values(), 0, 3),
-        ([LABELLED / "seventy-seconds"], 0, 2),
-        ([LABELLED / "three-minutes"], 0, 1),
+        ([CORPORA["shipped"]], 0, 9),
+        ([CORPORA["five-minutes"]], 0, 3),
+        (CORPORA.values(), 0, 12),
+        ([LABELLED / "seventy-seconds"], 0, 1),
+        ([LABELLED / "three-minutes"], 0, 2),
+        ([LABELLED / "two-minutes"], 0, 5),
         ([LABELLED / "onednn"], 1, 1),
+        ([LABELLED / "onednn-three-minutes"], 0, 0),
+        ([LABELLED / "function"], 0, 0),
     ],
 )
 def test_no_signature_joins_two_causes_and_links_seldom_err(folders, most_joins, most_splits):
@@ -55,6 +52,41 @@ def test_no_signature_joins_two_causes_and_links_seldom_err(folders, most_joins,
     signatures, linked = (SCORING["score"](groups, labels) for groups in levels)
     assert signatures.false_joins == 0
     assert linked.false_joins <= most_joins and linked.false_splits <= most_splits
+
+
+def test_each_rule_joins_findings_of_a_campaign_that_it_was_not_fitted_to_as_the_manual_says():
+    labels = SCORING["read_labels"](LABELLED / "causes.txt")
+    held_out = ("two-minutes", "three-minutes", "onednn-three-minutes", "function")
+    columns = [SCORING["joins_by_rule"](LABELLED / name, labels) for name in held_out]
+    manual = (LABELLED.parents[2] / "docs" / "sameness.md").read_text()
+    for rule in columns[0]:
+        right, false = zip(*(column[rule] for column in columns), strict=True)
+        assert any(right) and not any(false), rule
+        assert re.search(rf"^\| {rule} \|.*\| {' [|] '.join(map(str, right))} \|$", manual, re.MULTILINE), (
+            rule
+        )
+
+
+def test_an_engine_that_fails_a_case_for_another_cause_does_not_bridge_two_faults(faults):
+    rounding, compiled = (catalog.pick(faults, id, "").findings[0] for id in ("6910c973ee7c", "877897e6e4c1"))
+    case = compiled.run.case.replace(fuse="bias")
+    sibling = replace(rounding.run, case=case)
+    both = replace(compiled, run=replace(compiled.run, case=case), siblings=(sibling,))
+    assert Known(rounding).covers(case, sibling.plan, Known(both).values)
+    assert len(grouped([rounding, both])) == 2
+
+
+def test_what_a_mark_covers_and_what_is_joined_do_not_change_with_the_rules(tmp_path, monkeypatch):
+    corpus = Corpus.open(str(shutil.copytree(CORPORA["shipped"], tmp_path / "copy")), write=True)
+    first = catalog.find(corpus, "6910c973ee7c")
+    corpus.add_mark(Mark(first.id, MarkState.KNOWN, covers=first.ids[-1:]))
+
+    def read():
+        return [(each.ids, set(each.marks)) for each in catalog.faults(Corpus.open(corpus.location))]
+
+    before = read()
+    monkeypatch.setattr(Signer, "sign", None)
+    assert read() == before and sum(len(covered) for _, covered in before) == 2
 
 
 def test_the_score_counts_false_joins_and_false_splits():

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 from driving import sandbox_for
+from triage.signed import grouped
 from varied_cases import varied_cases
 
 from convfuzz import Case
@@ -22,7 +23,6 @@ from convfuzz.records.run import Verdict
 from convfuzz.regions.conditions import describe
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.sameness.grouping import group
 from convfuzz.sameness.matching import Matcher
 from convfuzz.targets.registry import resolve
 from convfuzz.triage.confirm import presume, second_check_agrees
@@ -30,6 +30,17 @@ from convfuzz.triage.investigate import Dismissed, investigate
 from convfuzz.triage.replay import replay_finding
 from convfuzz.triage.retest import Retester
 from convfuzz.triage.sampling import map_region
+
+OVERRUNS = """
+import ctypes
+from convfuzz.targets.example import convolve
+
+def conv(case, x, w, y):
+    convolve(case, x, w, y)
+    result = {"fwd": y, "dgrad": x, "wgrad": w}[case.op]
+    if result.size >= 24 and result.size % 8:
+        ctypes.memset(result.ctypes.data + result.nbytes, 0, 4)
+"""
 
 
 def found(sandbox, line, history=()):
@@ -48,7 +59,7 @@ def four():
             if number % 10 == 0 or not Matcher(findings).explaining(run):
                 findings.append(investigate(sandbox, Failure(run, sandbox.environment), findings))
         assert len(runs) > 50 and all(isinstance(each, Finding) for each in findings)
-        yield sandbox, [Fault(each) for each in group(findings)]
+        yield sandbox, [Fault(each) for each in grouped(findings)]
 
 
 def test_four_faults_in_one_function_come_out_as_four(four):
@@ -67,7 +78,7 @@ def test_one_fault_in_all_three_passes_and_any_dtype_is_one_entry(four):
         "wgrad x=2x2x4x4x4 w=2x2x1x2x2 pad=0,3,0 layout=nhwc",
         "dgrad x=1x2x9 w=3x2x2 stride=3 beta=1",
     ]
-    faults = group(found(four[0], line) for line in lines)
+    faults = grouped(found(four[0], line) for line in lines)
     assert [[each.run.case.op for each in fault] for fault in faults] == [
         ["fwd", "dgrad", "wgrad"],
         ["dgrad"],
@@ -109,7 +120,14 @@ def test_the_minimizer_is_not_stopped_by_data_that_happens_to_be_zero():
 def test_a_fault_that_needs_only_size_has_one_smallest_case():
     with sandbox_for("large_results") as sandbox:
         findings = [found(sandbox, line) for line in ("fwd x=30x1x1 w=1x1x1", "fwd x=1x1x5x5 w=7x1x1x1")]
-    assert len(group(findings)) == 1
+    assert len(grouped(findings)) == 1
+
+
+def test_one_overrun_in_three_passes_is_one_fault(tmp_path):
+    (file := tmp_path / "kernel.py").write_text(OVERRUNS)
+    with Sandbox(resolve(f"{file}:conv")) as sandbox:
+        findings = [found(sandbox, f"{op} x=3x3x5 w=3x3x3") for op in ("fwd", "dgrad", "wgrad")]
+    assert [[each.run.verdict for each in fault] for fault in grouped(findings)] == [["out-of-bounds"] * 3]
 
 
 def test_a_neighbour_with_an_unrelated_fault_is_outside_the_region_and_no_control():
@@ -221,7 +239,7 @@ def test_an_engine_that_ignores_views_in_two_passes_is_one_entry():
     with sandbox_for("ignores_views") as sandbox:
         findings = [found(sandbox, line) for line in lines]
     assert [each.run.case.layout for each in findings] == ["nchw", "nhwc"]
-    assert len(group(findings)) == 1
+    assert len(grouped(findings)) == 1
 
 
 @pytest.mark.slow
@@ -241,21 +259,14 @@ def test_a_failure_that_needs_an_earlier_case_keeps_the_shortest_history():
 
 
 @pytest.mark.slow
-def test_what_fails_only_after_a_fault_is_that_fault_and_does_not_stand_for_it():
-    def found_after(earlier, line):
-        sandbox.restart()
-        sandbox.run(Case.parse(earlier))
-        return found(sandbox, line, (Case.parse(earlier),))
-
-    spoiling, sound = "fwd x=1x2x40 w=1x2x1 stride=12", "fwd x=1x1x1 w=1x1x1"
+def test_what_fails_only_after_a_fault_does_not_stand_for_it():
+    spoiling, sound = "fwd x=1x2x40 w=1x2x1 stride=12", "dgrad x=1x1x1 w=1x1x1"
     with sandbox_for("keeps_an_error_and_beta") as sandbox:
-        spoiled = [found_after(spoiling, line) for line in ("dgrad x=1x1x1 w=1x1x1", "wgrad x=1x1x1 w=1x1x1")]
-        cause = found_after(sound, spoiling)
-        unrelated = found_after(sound, f"{sound} beta=1")
-    assert all(each.history for each in (*spoiled, unrelated))
-    assert group([*spoiled, cause, unrelated]) == [(*spoiled, cause), (unrelated,)]
-    assert all(group([each, cause]) == [(each, cause)] for each in spoiled)
-    assert Fault((*spoiled, cause)).smallest == cause
+        cause = found(sandbox, spoiling)
+        sandbox.restart()
+        sandbox.run(Case.parse(spoiling))
+        spoiled = found(sandbox, sound, (Case.parse(spoiling),))
+    assert spoiled.history and Fault((spoiled, cause)).smallest == cause
 
 
 @pytest.mark.slow

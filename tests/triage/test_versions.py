@@ -154,8 +154,8 @@ def test_a_file_that_is_restored_is_a_functions_newest_version_for_every_fault()
     assert words(*rows_of([one], [], replays)) == [["failing", "fixed"]]
     replays.append(edited("555", "x", 2, one.id))
     for fault, is_back in ((one, False), (other, True)):
-        table = rows_of([fault], [], replays)
-        assert (words(*table), history_of(fault, [], replays).had_passed(fault, fault.id, first)) == (
+        history = History([*one.findings, *other.findings], replays)
+        assert (words(*history.rows(fault)), history.had_passed(fault, fault.id, first)) == (
             [["passes", "regression"]],
             is_back,
         )

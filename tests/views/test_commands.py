@@ -152,6 +152,7 @@ def test_compare_tells_new_from_fixed_from_still_failing(corpus):
 
 
 def test_an_empty_corpus_is_no_error(tmp_path):
+    Corpus.open(str(tmp_path), write=True)
     for command in ("list", "compare"):
         assert records(command, "--corpus", str(tmp_path)) == []
         assert "faults" in run(command, "--corpus", str(tmp_path)).stdout

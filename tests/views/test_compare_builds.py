@@ -68,7 +68,7 @@ def test_a_case_that_the_newer_build_passes_has_a_first_good_version(tmp_path):
 
 
 @needs_new
-def test_faults_of_the_newer_build_fail_the_command_until_they_are_known(tmp_path):
+def test_faults_of_the_newer_build_fail_the_command_unless_both_builds_have_them_and_they_are_known(tmp_path):
     corpus = fill(tmp_path)
     both, new = found(corpus, FAILS_IN_BOTH, OLD), found(corpus, FAILS_IN_NEW, NEW)
     status, lines = compare(corpus, OLD, NEW)
@@ -82,7 +82,8 @@ def test_faults_of_the_newer_build_fail_the_command_until_they_are_known(tmp_pat
     )
     for id in (both, new):
         corpus.add_mark(Mark(id, MarkState.KNOWN))
-    assert compare(corpus, NEW)[0] == 0
+    assert compare(corpus, NEW)[0] == 1, "no mark hides a regression from the stored version"
+    assert command(["compare", both, "--library", NEW, "--corpus", "."], tmp_path).status == 0
 
 
 def test_two_builds_that_state_one_version_stay_apart(tmp_path):

@@ -133,9 +133,10 @@ def test_hostile_text_stays_text(tmp_path):
 
 
 def test_an_empty_corpus_has_a_page(tmp_path):
-    assert "holds no fault" in render(Overview(Corpus.open(str(tmp_path)), []), "")
+    assert "holds no fault" in render(Overview(Corpus.open(str(tmp_path), write=True), []), "")
 
 
 def test_a_page_that_cannot_be_written_is_exit_2(tmp_path):
+    fill(tmp_path)
     done = convfuzz("report", "-o", tmp_path, "--corpus", tmp_path)
     assert (done.returncode, "Is a directory" in done.stderr) == (2, True)

@@ -29,7 +29,7 @@ def errata(fault: Fault) -> list[Attachment]:
     """
     rules: dict[str, dict[str, Any]] = {}
     for finding in [each for each in fault.findings if not each.history] or fault.findings:
-        version = _VERSION.fullmatch(finding.environment.versions.get("version", ""))
+        version = _VERSION.fullmatch(finding.environment.version)
         working = {plan.engine for plan in finding.agreeing}
         for run in (finding.run, *finding.siblings):
             if not version or not (parsed := parse_name(run.plan)):
