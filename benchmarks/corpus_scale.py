@@ -1,7 +1,7 @@
-"""Times `convfuzz list` on corpora of many findings, and on one of a million failing runs and one of ten.
+"""Times the commands that read a corpus: on many findings, on a year of replays, and on many failing runs.
 
-The million is written as a campaign writes it: a flush at a time, each failure pending first, then a hit.
-The larger one holds its files ten times over, with new ids. Neither is compacted by hand.
+A million failing runs are written as a campaign writes them: a flush at a time, each failure pending first,
+then a hit. A larger corpus holds those files ten times over, with new ids. None is compacted by hand.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -23,12 +24,17 @@ from convfuzz.case.case import Case
 from convfuzz.corpus.files import keys_of
 from convfuzz.corpus.store import SHIPPED, Corpus
 from convfuzz.corpus.tables import HITS, PENDING
+from convfuzz.history.history import sighted
 from convfuzz.records.environment import Environment
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.plan import Plan
+from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import Run, Verdict
+from convfuzz.records.stamps import now
+from convfuzz.sameness.matching import Known
+from convfuzz.sameness.signing import Signer
 
-FINDINGS = 50
+FINDINGS, VERSIONS = 50, 30
 PLANS_OF_A_FAILING_CASE = 4
 ENVIRONMENT = Environment(
     "cudnn", "Made-up GPU", {"version": "9.19.0", "driver": "580.95"}, ("libcudnn.so.9",)
@@ -84,8 +90,26 @@ def write_findings(folder: Path, count: int) -> None:
         finding, batch = real[number % len(real)], 3 + number // len(real)
         case = finding.run.case
         grown = case.replace(x=(case.x[0] + batch, *case.x[1:-1], case.x[-1] + number % 7))
-        findings.append(replace(finding, run=replace(finding.run, case=grown), links=()))
-    Corpus.open(str(folder), write=True).add_findings(findings)
+        findings.append(replace(finding, run=replace(finding.run, case=grown), links=(), signature=None))
+    signer = Signer()
+    Corpus.open(str(folder), write=True).add_findings([signer.sign(Known(each)) for each in findings])
+
+
+def write_nights(folder: Path, nights: int) -> None:
+    """A replay of every finding each night. The version rises evenly, and half of the findings get fixed."""
+    corpus, draw = Corpus.open(str(folder), write=True), random.Random(0)
+    findings, start = corpus.findings(), now() - timedelta(days=nights)
+    fixed_in = {each.id: draw.randrange(2 * VERSIONS) for each in findings}
+    for night in range(nights):
+        version, at = night * VERSIONS // nights, start + timedelta(days=night)
+        home = findings[0].environment
+        here = replace(home, versions=home.versions | {"version": f"9.{20 + version}.0"})
+        corpus.add_replays(
+            replace(sighted(each), environment=here, detail=each.run.detail, at=at)
+            if version < fixed_in[each.id]
+            else Replay(each.id, here, Outcome.PASSES, "its own plan passes, and no other fails", at)
+            for each in findings
+        )
 
 
 def multiply(source: Path, folder: Path, times: int) -> None:
@@ -100,7 +124,7 @@ def multiply(source: Path, folder: Path, times: int) -> None:
                 corpus.files.write(table, [rows.set_column(0, "id", ids)])
 
 
-# A child's peak memory starts at its parent's, so `list` is started by a process that holds nothing.
+# A child's peak memory starts at its parent's, so a command is started by a process that holds nothing.
 _STOPWATCH = """
 import os, subprocess, sys, time
 began = time.perf_counter()
@@ -110,33 +134,40 @@ sys.exit(status != 0)
 """
 
 
-def measure(folder: Path, repeats: int) -> None:
-    command = [
-        sys.executable,
-        "-c",
-        _STOPWATCH,
-        sys.executable,
-        "-m",
-        "convfuzz",
-        "list",
-        "--corpus",
-        str(folder),
+def measure(folder: Path, repeats: int, *words: str) -> tuple[float, float]:
+    """Prints the medians for a command, and returns its seconds and megabytes."""
+    command = [sys.executable, "-c", _STOPWATCH, sys.executable, "-m", "convfuzz", *words, "--corpus", folder]
+    samples = [
+        map(float, subprocess.check_output(command, stderr=subprocess.DEVNULL).split())
+        for _ in range(repeats)
     ]
-    samples = [map(float, subprocess.check_output(command).split()) for _ in range(repeats)]
     wall, cpu, peak = map(statistics.median, zip(*samples, strict=True))
-    corpus = Corpus.open(str(folder))
-    counted = sum(hits.count for hits in corpus.hits().values())
     sizes = [file.stat().st_size for file in folder.rglob("*.parquet")]
     print(
-        f"{len(corpus.findings()):>6,} findings and {counted:>10,} failing runs in {len(sizes):,} files of "
-        f"{sum(sizes) / 1e6:,.0f} MB: list takes "
+        f"{folder.name} ({len(sizes):,} files, {sum(sizes) / 1e6:,.0f} MB): {words[0]} takes "
         f"{wall:.2f} s, {cpu:.2f} s of CPU and {peak:.0f} MB (load average {os.getloadavg()[0]:.1f})"
     )
+    return wall, peak
+
+
+def measure_history(scratch: Path, count: int, nights: int, repeats: int) -> bool:
+    """Whether a history costs a command at most three times its time, and `report` under 1 GB."""
+    bare, long = scratch / f"{count}-findings", scratch / f"{count}-findings-{nights}-nights"
+    if not long.exists():
+        write_findings(bare, count)
+        write_nights(shutil.copytree(bare, long), nights)
+    id, holds = Corpus.open(str(bare)).findings()[0].id, True
+    for words in (["list"], ["show", id], ["compare"]):
+        ratio = measure(long, repeats, *words)[0] / measure(bare, repeats, *words)[0]
+        print(f"    {ratio:.1f} times as long with the history")
+        holds &= ratio <= 3
+    return measure(long, repeats, "report", "-o", str(scratch / "page.html"))[1] < 1000 and holds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--findings", type=int, nargs="*", default=[30, 300, 3000])
+    parser.add_argument("--findings", type=int, nargs="*", default=[300, 3000])
+    parser.add_argument("--nights", type=int, default=365, help="of replays, over 30 versions")
     parser.add_argument("--runs", type=int, default=1_000_000, help="0 leaves the failing runs out")
     parser.add_argument("--flush", type=int, default=200, help="failing runs in each write")
     parser.add_argument("--times", type=int, default=10, help="how much larger the second corpus is")
@@ -144,19 +175,16 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder that keeps the corpora for the next time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for count in options.findings:
-            write_findings(folder := Path(scratch) / f"{count}-findings", count)
-            measure(folder, options.repeats)
-        if not options.runs:
-            return
-        small = (options.keep or Path(scratch)) / f"{options.runs}-by-{options.flush}"
+        folder = options.keep or Path(scratch)
+        held = [measure_history(folder, count, options.nights, options.repeats) for count in options.findings]
+        small = folder / f"{options.runs}-runs-by-{options.flush}"
         large = small.with_name(f"{small.name}-times-{options.times}")
-        if not small.exists():
+        if options.runs and not large.exists():
             write_campaign(small, options.runs, options.flush)
-        if not large.exists():
             multiply(small, large, options.times)
-        measure(small, options.repeats)
-        measure(large, options.repeats)
+        for each in (small, large) if options.runs else ():
+            measure(each, options.repeats, "list")
+    sys.exit(0 if all(held) else "The history costs more than it may.")
 
 
 if __name__ == "__main__":

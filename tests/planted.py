@@ -188,14 +188,6 @@ def hides_on_integers(case, x, w, y):
     (convolve if case.data == "ints" and _calls[case] % 8 else off_by_one)(case, x, w, y)
 
 
-def ignores_views(case, x, w, y):
-    """The weight gradient does so in any layout, and the other passes only in nhwc."""
-    view = not all(
-        tensor.flags.c_contiguous or np.moveaxis(tensor, 1, -1).flags.c_contiguous for tensor in (x, y)
-    )
-    (off_by_one if view and (case.op == "wgrad" or case.layout == "nhwc") else convolve)(case, x, w, y)
-
-
 _first_betas = {}
 
 

@@ -21,7 +21,7 @@ _COSTLY_TRIES = 2
 # Enough to see, 19 times in 20, a failure that shows one time in 13.
 FLAKY_TRIES = 40
 # Enough for one that showed in each of its first tries.
-_FREQUENT_TRIES = 8
+FREQUENT_TRIES = 8
 # A try that gives no result, as when memory is short, doesn't count. After this many, no more are made.
 _MOST_UNRUN = 2
 # The references sum in f64, and their errors are part of each bound.
@@ -151,7 +151,7 @@ def _wrong_on_integers(sandbox: Sandbox, confirmed: Confirmed) -> Confirmed | No
     if run.verdict is not Verdict.IMPRECISE:
         return None
     exact = replace(run, case=on_integers(run.case), verdict=Verdict.WRONG)
-    launches = FLAKY_TRIES if confirmed.flaky else _FREQUENT_TRIES
+    launches = FLAKY_TRIES if confirmed.flaky else FREQUENT_TRIES
     if not _failing(sandbox.run(exact.pinned, OFFERED, repeats=launches), exact):
         return None
     again = recur(sandbox, exact, confirmed.history)

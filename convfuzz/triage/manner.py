@@ -1,6 +1,7 @@
 """How a function's result is off. A function has no engines or kernels, so this tells its faults apart."""
 
 import math
+from itertools import islice
 
 from convfuzz.case.axes import family, parameters
 from convfuzz.case.case import number_text
@@ -9,7 +10,7 @@ from convfuzz.regions.parameters import fitted
 from convfuzz.triage.retest import Retester
 
 # Enough draws of small integers that no offset or factor comes out the same in all by chance.
-_DRAWS, _LEAST_DRAWS = 8, 5
+_DRAWS, _LEAST_DRAWS, _MOST_SEEDS = 8, 5, 24
 _GROWN = {"batch": 2, "channels": 2, "filters": 2, "size": 3}
 
 
@@ -23,8 +24,9 @@ def manner_of(retester: Retester, run: Run) -> str:
         larger = fitted(case, {name: _GROWN[family(name)]}) if family(name) in _GROWN and value == 1 else None
         if larger and retester.retest(larger).same:
             case = larger
-    retests = (retester.retest(case.replace(seed=seed), seeds=1) for seed in range(_DRAWS))
-    draws = [each.run.evidence for each in retests if each.same and each.run and each.run.evidence]
+    retests = (retester.retest(case.replace(seed=seed), seeds=1) for seed in range(_MOST_SEEDS))
+    failing = (each.run.evidence for each in retests if each.same and each.run and each.run.evidence)
+    draws = list(islice(failing, _DRAWS))
     firsts = [each.first for each in draws if each.first]
     if len(firsts) < _LEAST_DRAWS:
         return ""

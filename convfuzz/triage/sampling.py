@@ -18,7 +18,8 @@ from convfuzz.regions.conditions import MODULI, Condition, cases_inside, cases_o
 from convfuzz.regions.measures import MEASURES, factors, fitting_limit, in_one_factor, reaching
 from convfuzz.regions.parameters import choices, fitted, is_affordable, is_heavy, unusual
 from convfuzz.sameness.standing import stays_inside
-from convfuzz.triage.confirm import crash_is_costly
+from convfuzz.targets.base import OFFERED
+from convfuzz.triage.confirm import FREQUENT_TRIES, crash_is_costly
 from convfuzz.triage.minimize import ladder
 from convfuzz.triage.retest import Retester
 
@@ -46,7 +47,15 @@ class RegionSampler:
             whole_engine = self._retester.retest(self._case.replace(plan=self._retester.followed.engine))
             if whole_engine.sound:
                 passing.insert(0, whole_engine.sound)
-        return Region((*sweeps, *knob_sweeps), tuple(passing[:_MOST_PASSING]), limit=self._limit)
+        passing = list(filter(self._always_passes, passing[:_MOST_PASSING]))
+        return Region((*sweeps, *knob_sweeps), tuple(passing), limit=self._limit)
+
+    def _always_passes(self, case: Case) -> bool:
+        """A later build that fails such a case raises an alarm, so the pass mustn't be luck."""
+        if is_heavy(case) or self._retester.followed.plan.traits.compiled:
+            return True
+        runs = self._retester.sandbox.run(case, OFFERED, repeats=FREQUENT_TRIES)
+        return not any(run.verdict.fails for run in runs)
 
     def survey(self) -> None:
         """What the smallest case needs, and as much else as is cheap."""

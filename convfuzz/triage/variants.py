@@ -6,11 +6,12 @@ from dataclasses import replace
 from convfuzz.records.finding import Finding
 from convfuzz.records.link import Link
 from convfuzz.records.run import Run, Verdict
+from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
 from convfuzz.sameness.signing import signature_of
 from convfuzz.sameness.symptoms import message
-from convfuzz.triage.confirm import Confirmed
+from convfuzz.triage.confirm import FREQUENT_TRIES, Confirmed
 from convfuzz.triage.explain import explain
 from convfuzz.triage.retest import Retester
 
@@ -18,7 +19,7 @@ from convfuzz.triage.retest import Retester
 def told_apart(finding: Finding, known: Sequence[Finding]) -> Finding:
     """The finding with an id of its own, if a known one with its id fails in another way."""
     by_id = {each.id: each for each in known}
-    while (earlier := by_id.get(finding.id)) and _way(earlier) != _way(finding):
+    while (earlier := by_id.get(finding.id)) and _fails_otherwise(earlier, finding):
         finding = replace(finding, beyond=earlier.id)
     return finding
 
@@ -28,7 +29,9 @@ def spread(
 ) -> tuple[Finding, Run] | None:
     """Another build's finding like this one, with a failing run of a case that passed on that build."""
     here, signature = sandbox.environment, signature_of(Known(finding))
-    tries = Confirmed(finding.run, finding.recurred, finding.attempts).tries
+    # A fault that showed in each of its first tries may still be flaky, and one miss here would excuse it.
+    least = 1 if is_heavy(finding.run.case) or finding.history else FREQUENT_TRIES
+    tries = max(Confirmed(finding.run, finding.recurred, finding.attempts).tries, least)
     retester = Retester(sandbox, finding.run, finding.history, tries, seconds)
     for earlier in known:
         is_other_build = earlier.environment.id != here.id and earlier.environment.device == here.device
@@ -47,8 +50,10 @@ def spread_from(earlier: Finding, finding: Finding) -> Finding:
     return replace(finding, links=(Link(earlier.id, finding.id, reason),))
 
 
-def _way(finding: Finding) -> tuple[object, ...]:
-    """How it fails, beyond its verdict. A library's damaged heap may end in any signal."""
-    run = finding.run
-    signal = 0 if Known(finding).is_library else run.cause.signal
-    return finding.manner, signal, message(run) if run.verdict is Verdict.ERROR else ""
+def _fails_otherwise(one: Finding, other: Finding) -> bool:
+    """A library's damaged heap may end in any signal, and a flaky fault's manner may not show."""
+    ours, theirs = one.run, other.run
+    if ours.verdict is Verdict.ERROR:
+        return message(ours) != message(theirs)
+    manners = {one.manner, other.manner} - {"" if one.flaky or other.flaky else None}
+    return len(manners) > 1 or (ours.cause.signal != theirs.cause.signal and not Known(one).is_library)

@@ -45,9 +45,9 @@ def test_a_death_without_a_plan_is_a_failure_but_backs_nothing_off(monkeypatch):
             yield JobResult(job.case, runs, 1.0, JobCost())
 
     monkeypatch.setattr(Sandbox, "run_many", dying)
-    with worker_for("leaks") as worker:
+    with worker_for("convolve") as worker:
         report = worker.do(BatchTask(range(1)))
-    assert (len(report.failing), report.losses) == (2, [("fwd engine", 1.0)])
+    assert (len(report.failing), report.losses) == (2, [(f"{report.failing[0].run.case.op} engine", 1.0)])
 
 
 def test_a_sandbox_that_leaks_is_replaced_and_loses_no_case(monkeypatch):

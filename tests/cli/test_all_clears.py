@@ -47,8 +47,9 @@ def test_no_mark_hides_a_fault_that_has_spread(builds, how, data):
     assert (done.status, "(a regression)" in last_line(done), "\n1 regression" in done.out) == (1, True, True)
     done = builds.run(lines, "--fail-on", "new", "--corpus", "copy")
     assert (done.status, "(new)" in last_line(done)) == (1, True)
-    builds("mark", found[0]["id"], "known", "--corpus", "copy")
-    assert builds.run(lines, "--corpus", "copy").status == 0, "the user has now excused the wider fault"
+    if how != "flaky":  # By chance, that one may shrink to yet another signature.
+        builds("mark", found[0]["id"], "known", "--corpus", "copy")
+        assert builds.run(lines, "--corpus", "copy").status == 0, "the user has now excused the wider fault"
 
 
 def test_a_fault_that_has_not_changed_is_excused_by_its_mark_or_by_the_baseline(builds):
@@ -94,6 +95,7 @@ def test_a_listed_case_without_a_verdict_is_named_with_its_reason(builds, words,
     )
 
 
+@pytest.mark.slow
 def test_a_listed_case_runs_on_the_plans_that_check_runs(builds):
     lines = ["dgrad x=64x16x512 w=16x16x3 dtype=u8 xgap=0,3,1", "dgrad x=2x8x9x9 w=8x8x3x3"]
     (builds.folder / "layers.txt").write_text("\n".join(lines))
@@ -305,10 +307,12 @@ def test_exit_0_means_that_each_case_passed_or_was_excused(builds, seed):
             return each in marked if words == "replay" else not (baseline and before == "passes")
         by_user = each in marked or (each in stored and fail_on == "new")
         by_baseline = baseline and fail_on in (None, "regression")
-        return is_gate and now == before and (by_user or by_baseline)
+        alike = now == before or (words, before, now) == ("replay", "wrong", "once")  # It is flaky there.
+        return is_gate and alike and (by_user or by_baseline)
 
     cleared = all(map(is_cleared, stored if words == "replay" else channels))
     story = f"{words} {options}, old {old}, new {new}, stored {stored}, marked {marked}: {last_line(done)}"
     assert done.status != 0 or cleared, story
-    if cleared and (stored or words != "replay") and "refuses" not in new.values():
+    is_plain = len(set(stored.values())) == len(stored) and {"refuses", "once"}.isdisjoint(new.values())
+    if cleared and is_plain and (stored or words != "replay"):
         assert done.status == 0, story

@@ -71,7 +71,7 @@ def test_a_result_is_not_judged_against_other_inputs_without_a_warning(tmp_path)
     def judged(*more):
         return convfuzz("check", "fwd x=1x1x1 w=1x1x1", *more, "--result", "y.npy", cwd=tmp_path)
 
-    assert "give them with --tensors" in judged().stderr
+    assert "Give the inputs that you used with --tensors" in judged().stderr
     assert "write fuse=bias" in judged("--tensors", "t.npz").stderr
     right = judged("fuse=bias", "--tensors", "t.npz")
     assert right.returncode == 0 and "write fuse=bias" not in right.stderr
@@ -84,7 +84,7 @@ def test_minimize_stores_a_fault_that_map_can_state(tmp_path):
     (fault,) = done.records
     assert (done.returncode, fault["case"], fault["verdict"]) == (1, "fwd x=1x1x1 w=1x1x1 pad=3", "wrong")
     assert convfuzz("minimize", fault["id"], *target, cwd=tmp_path).records[0]["id"] == fault["id"]
-    assert "--target FILE.py:four_faults" in convfuzz("map", fault["id"], cwd=tmp_path).stderr
+    assert "--target planted.py:four_faults" in convfuzz("map", fault["id"], cwd=tmp_path).stderr
     (region,) = convfuzz("map", fault["id"], *target, cwd=tmp_path).records
     assert region["conditions"][0] == "pad ≥ 3 on the last axis"
     assert "Of fresh cases" in convfuzz("show", fault["id"], "--verbose", cwd=tmp_path).stdout

@@ -9,6 +9,7 @@ from farm.rig import PLAIN
 from convfuzz.corpus import catalog
 from convfuzz.generate.config import load_config
 from convfuzz.generate.source import Source
+from convfuzz.targets.function.target import FunctionTarget
 
 SEED = 5
 CAMPAIGN = ["run", PLAIN, "--seed", SEED, "--workers", 1, "--target", "mine/kernel.py:conv"]
@@ -22,7 +23,7 @@ def write_function(folder):
 
 def assert_each_counted_once(summary, indices, log, corpus):
     """And that the function's one fault is all that was found. Returns the cases that fail."""
-    source = Source(load_config(str(PLAIN)), SEED, on_gpu=False)
+    source = Source(load_config(str(PLAIN)), SEED, False, FunctionTarget(lambda case, x, w, y: None).takes())
     cases = [source.case(i) for i in indices]
     failing = [case for case in cases if case.x[0] > LARGEST_GOOD_BATCH]
     assert set(map(str, cases)) <= set(log)

@@ -20,7 +20,8 @@ from convfuzz.records.stamps import now
 from convfuzz.regions.conditions import condition_sentence
 from convfuzz.sameness import links
 from convfuzz.sameness.grouping import Grouping
-from convfuzz.sameness.matching import Matcher
+from convfuzz.sameness.matching import Known, Matcher
+from convfuzz.sameness.signing import Signer
 
 LABELLED = Path(__file__).with_name("labelled")
 CORPORA = {"shipped": LABELLED.parents[1] / "release" / "shipped", "five-minutes": LABELLED / "five-minutes"}

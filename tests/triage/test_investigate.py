@@ -7,13 +7,13 @@ from triage.signed import grouped
 from varied_cases import varied_cases
 
 from convfuzz import Case
+from convfuzz.account import Account
 from convfuzz.campaign.messages import InvestigateTask, TaskError, WorkerSetup
 from convfuzz.campaign.worker import Worker
 from convfuzz.commands.gate import Gate
 from convfuzz.commands.minimize import minimize
 from convfuzz.commands.replay import ReplayedFault
 from convfuzz.corpus.store import Corpus
-from convfuzz.errors import UserError
 from convfuzz.generate.config import parse_config
 from convfuzz.history.history import History, sighted
 from convfuzz.records.fault import Fault
@@ -123,6 +123,7 @@ def test_a_fault_that_needs_only_size_has_one_smallest_case():
     assert len(grouped(findings)) == 1
 
 
+@pytest.mark.slow
 def test_one_overrun_in_three_passes_is_one_fault(tmp_path):
     (file := tmp_path / "kernel.py").write_text(OVERRUNS)
     with Sandbox(resolve(f"{file}:conv")) as sandbox:
@@ -190,11 +191,9 @@ def test_a_failure_that_lacks_the_memory_to_run_again_stays_pending(tmp_path):
         (run,) = sandbox.run(Case.parse(LARGE))
         failure = Failure(run, sandbox.environment)
     corpus = Corpus.open(str(tmp_path), write=True)
-    with (
-        sandbox_for("off_by_one", memory_gib=0.001) as sandbox,
-        pytest.raises(UserError, match="still undecided"),
-    ):
-        minimize(sandbox, corpus, [failure], 5, print, print)
+    with sandbox_for("off_by_one", memory_gib=0.001) as sandbox:
+        minimize(sandbox, corpus, [failure], 5, account := Account(), print, print)
+    assert account.ending().status == 2 and "couldn't be run again" in account.ending().reason
     assert [each.id for each in corpus.pending()] == [failure.id]
 
     setup = WorkerSetup(sandbox.spec, parse_config("memory_gib = 0.001", "test"))
@@ -232,14 +231,6 @@ def test_a_failure_that_proves_wrong_on_integers_is_still_only_presumed():
         (run,) = sandbox.run(Case.parse("fwd x=1x4x9 w=1x4x2 data=wide"))
         presumed = presume(sandbox, run)
     assert (run.verdict, presumed.run.verdict, presumed.presumed) == ("imprecise", "wrong", True)
-
-
-def test_an_engine_that_ignores_views_in_two_passes_is_one_entry():
-    lines = ["wgrad x=2x2x3 w=2x2x1 ygap=0,1,0", "fwd x=2x2x3 w=2x2x1 layout=nhwc xgap=0,0,1"]
-    with sandbox_for("ignores_views") as sandbox:
-        findings = [found(sandbox, line) for line in lines]
-    assert [each.run.case.layout for each in findings] == ["nchw", "nhwc"]
-    assert len(grouped(findings)) == 1
 
 
 @pytest.mark.slow

@@ -147,7 +147,7 @@ def edited(version, sign, minutes, id=PADDING.id):
 
 def test_a_file_that_is_restored_is_a_functions_newest_version_for_every_fault():
     first = edited("555", "x", 0).environment
-    one, other = (Fault((changed(each, environment=first),)) for each in (PADDING, CRASH))
+    one, other = (Fault((changed(each, environment=first, attempts=1),)) for each in (PADDING, CRASH))
     replays = [
         edited(*each, fault.id) for fault in (one, other) for each in (("555", "x", 0), ("111", ".", 1))
     ]
