@@ -12,7 +12,7 @@ from convfuzz.records.fault import Fault, Hits, MarkState
 from convfuzz.records.kind import Kind
 from convfuzz.records.run import best_rank
 from convfuzz.sameness.grouping import Grouping
-from convfuzz.words import counted
+from convfuzz.words import counted, some
 
 # With more faults than this, a message doesn't name them all.
 _MOST_NAMED = 8
@@ -63,13 +63,14 @@ def pick(known: Sequence[Fault], id: str, location: str) -> Fault:
     found = matching(known, id)
     if len(found) == 1:
         return found[0]
+    ids = some([each.id for each in found or known], _MOST_NAMED, ", ")
     if found:
-        raise UserError(f"{id!r} begins the ids of {len(found)} faults: {_some(found)}. Give more of it.")
+        raise UserError(f"{id!r} begins the ids of {len(found)} faults: {ids}. Give more of it.")
     if not known:
         raise UserError(f"There is no fault {id!r}: the corpus {location} holds none.")
     advice = suggest(id, [name for fault in known for name in fault.ids])
     if not advice.startswith("Did you mean"):
-        advice = f"It holds {_some(known)}; `convfuzz list` shows them."
+        advice = f"It holds {ids}; `convfuzz list` shows them."
     raise UserError(f"There is no fault {id!r} in the corpus {location}. {advice}")
 
 
@@ -81,10 +82,6 @@ def matching(known: Iterable[Fault], id: str) -> list[Fault]:
 def _order(fault: Fault) -> tuple[object, ...]:
     put_aside = (fault.state is MarkState.WITHDRAWN, fault.state is MarkState.IGNORED)
     return *put_aside, list(Kind).index(fault.kind), fault.harm, -fault.hits.count, fault.id
-
-
-def _some(known: Sequence[Fault]) -> str:
-    return ", ".join(fault.id for fault in known[:_MOST_NAMED]) + (" and more" * (len(known) > _MOST_NAMED))
 
 
 def _total(parts: Sequence[Hits]) -> Hits:

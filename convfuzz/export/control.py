@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from convfuzz.case.axes import Parameters, parameters, varied
+from convfuzz.case.axes import Parameters, parameters, plain, varied
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
 from convfuzz.errors import InvalidCase
@@ -34,10 +34,8 @@ def confirmed_control(finding: Finding, sandbox: Sandbox) -> PinnedCase | None:
     sandbox.restart()
     # What passes on a machine that lacks the fault's plan may not even run on one that has it.
     if stored and finding.environment.id != sandbox.environment.id:
-        if all(
-            run.verdict is Verdict.UNSUPPORTED
-            for run in sandbox.run(finding.run.pinned, OFFERED, patience=1.0)
-        ):
+        runs = sandbox.run(finding.run.pinned, OFFERED, patience=1.0)
+        if all(run.verdict is Verdict.UNSUPPORTED for run in runs):
             return stored
         sandbox.restart()
     nearby = itertools.islice(_neighbours(finding.run.pinned), _MOST_NEIGHBOURS)
@@ -90,15 +88,8 @@ def _neighbours(case: Case) -> Iterator[Case]:
         {name: value // 2 if giant else value - 1} for name, value in sizes.items() if value > 0
     ]
     changes += [{name: 0 if name.startswith("pad") else 1} for name, value in sizes.items() if value > 2]
-    plainest: Parameters = {
-        "alpha": 1.0,
-        "beta": 0.0,
-        "mode": "cross",
-        "layout": "nchw",
-        "fuse": "none",
-        "dtype": "f32",
-    }
-    settings = [{name: value} for name, value in plainest.items() if values[name] != value]
+    names = ("alpha", "beta", "mode", "layout", "fuse", "dtype")
+    settings = [{name: plain(case, name)} for name in names if values[name] != plain(case, name)]
     grown: list[Parameters] = [{name: value + 1} for name, value in sizes.items() if "gap" not in name]
     for change in [*changes, *settings, *grown]:
         other = varied(case, change)

@@ -22,7 +22,7 @@ from convfuzz.export.subject import Subject
 from convfuzz.history.table import Span
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault
-from convfuzz.records.run import Run, Verdict
+from convfuzz.records.run import Run
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 from convfuzz.targets.reproducer import Reproducer
@@ -84,11 +84,6 @@ def _library(fault: Fault, spec: TargetSpec) -> Reproducer:
     """Raises UserError for a fault that can't be exported."""
     if fault.withdrawn:
         raise UserError(f"Fault {fault.id} is withdrawn, so there is nothing to report. {fault.withdrawn}")
-    if fault.verdict is Verdict.ACCEPTED_INVALID:
-        raise UserError(
-            f"Fault {fault.id} answers a question about shapes, which no reproducer can run as a case. "
-            "`convfuzz run shapes` asks it again, and prints a table to report."
-        )
     if not (library := spec.kind.reproducer(spec)):
         raise UserError(
             f"The target {spec.label} has no reproducer. `convfuzz show {fault.id}` has the facts."
@@ -140,9 +135,8 @@ def _try(
 
         def cpp() -> ProgramResult:
             try:
-                return runner.build_and_run(
-                    toolchain.build_command(sandbox.spec, here) or [], has_control, variables
-                )
+                build = toolchain.build_command(sandbox.spec, here) or []
+                return runner.build_and_run(build, has_control, variables)
             except toolchain.Missing as missing:
                 return ProgramResult.not_run(str(missing), has_control)
 

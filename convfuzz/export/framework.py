@@ -60,14 +60,11 @@ def search(
         results = list(own.run_many(Job(case) for case in batch if time.monotonic() < end))
         for each in sorted(results, key=lambda each: each.case.work):
             run = framework.default(each.runs)
-            if not _is_direct(run, *_SHOWS_IN_VALUES, *_STOPS) or not _is_this_fault(
-                fault, each.case, library
-            ):
+            shows = _is_direct(run, *_SHOWS_IN_VALUES, *_STOPS)
+            if not (run and shows and _is_this_fault(fault, each.case, library)):
                 continue
-            assert run
-            source = _source(
-                run, _control(fault.smallest, each.case, framework, own), framework, own.environment
-            )
+            control = _control(fault.smallest, each.case, framework, own)
+            source = _source(run, control, framework, own.environment)
             (runner.folder / framework.file).write_text(source)
             if (result := runner.run_both([sys.executable, framework.file], True, {})).proves:
                 passing = [run for run in each.runs if run.verdict is Verdict.PASS]

@@ -87,14 +87,8 @@ def _order(fault: Fault, lead: Lead) -> tuple[bool, tuple[bool, int], bool, bool
     other_kind = promises_of(fault.target).standing(run).kind is not fault.kind
     rank = (False, 0) if not run.plan and run.verdict.fatal else (run.rank is None, run.rank or 0)
     size = max(run.case.work, sum(each.size for each in run.case.placements.values()))
-    return (
-        other_kind or bool(finding.history),
-        rank,
-        finding.flaky,
-        not mapped,
-        run.plan.traits.delegates,
-        size,
-    )
+    stands_aside = other_kind or bool(finding.history)
+    return stands_aside, rank, finding.flaky, not mapped, run.plan.traits.delegates, size
 
 
 def _with_run(finding: Finding, run: Run) -> Finding:

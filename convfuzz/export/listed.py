@@ -40,10 +40,8 @@ def needs_guards(subject: Subject) -> bool:
 def can_list(subject: Subject) -> bool:
     for case, _ in subject.judged:
         used = [case.placements[role] for role in (*case.inputs, case.result)]
-        if (
-            case.data_kind is DataKind.FILE
-            or sum(t.span_bytes // t.dtype.itemsize for t in used) > MOST_LISTED
-        ):
+        elements = sum(each.span_bytes // each.dtype.itemsize for each in used)
+        if case.data_kind is DataKind.FILE or elements > MOST_LISTED:
             return False
         # A gap is expected to hold a NaN, and a stray write there may be one.
         if case.placements[case.result].has_gaps and needs_guards(subject):

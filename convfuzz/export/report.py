@@ -18,21 +18,12 @@ from convfuzz.oracle.explain import explain, symptom_words
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
-from convfuzz.regions.conditions import condition_sentence
+from convfuzz.regions.conditions import condition_sentence, parameter_words
 from convfuzz.sameness.standing import promises_of
 from convfuzz.targets.reproducer import Reproducer
 
 REPORT = "report.md"
 _MOST_LOG_LINES = 240
-_PARAMETER_WORDS = {
-    "rank": "spatial axes",
-    "size": "input size",
-    "filter": "filter size",
-    "pad": "padding",
-    "skew": "extra padding after",
-    "channels": "channels per group",
-    "filters": "filters per group",
-}
 _CONTENTS = {
     DataKind.INTS: "±1 and ±2",
     DataKind.WIDE: "whole numbers",
@@ -144,6 +135,5 @@ def _difference(subject: Subject) -> str:
 
 
 def _change(parameter: str, old: object, new: object) -> str:
-    name, _, part = parameter.partition(".")
-    where = f" for {part}" if name == "offset" else f" on the {part.upper()} axis" if part else ""
-    return f"{_PARAMETER_WORDS.get(name, name)} {code(str(new))} in place of {code(str(old))}{where}"
+    name, axis = parameter_words(parameter)
+    return f"{name} {code(str(new))} in place of {code(str(old))}{axis}"

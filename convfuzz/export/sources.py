@@ -134,12 +134,9 @@ def _context(subject: Subject, library: Reproducer, most_terms: int | None) -> F
     unused = [name for name, used in uses.items() if not used and most_terms is None]
     described: list[Fields] = []
     for each in pinned:
-        fields = _fields(each.case, library, subject, most_terms is None) | _check(
-            each, subject, library, most_terms
-        )
-        described.append(
-            {"line": each.case, "fields": {name: fields[name] for name in fields if name not in unused}}
-        )
+        fields = _fields(each.case, library, subject, most_terms is None)
+        fields |= _check(each, subject, library, most_terms)
+        described.append({"line": each.case, "fields": {k: v for k, v in fields.items() if k not in unused}})
     return own | {
         "title": wording.title(finding, library),
         "device": finding.environment.device,
@@ -207,10 +204,8 @@ def _check(pinned: PinnedCase, subject: Subject, library: Reproducer, most_terms
 def _first_wrong(subject: Subject) -> int:
     """The flat index of an element that was seen to be wrong, so that samples can't miss the fault."""
     evidence, case = subject.finding.run.evidence, subject.fault.case
-    index, shape = (
-        evidence.first.index if evidence and evidence.first else (),
-        case.placements[case.result].shape,
-    )
+    index = evidence.first.index if evidence and evidence.first else ()
+    shape = case.placements[case.result].shape
     return sum(at * math.prod(shape[axis + 1 :]) for axis, at in enumerate(index)) % math.prod(shape)
 
 

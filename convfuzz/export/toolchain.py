@@ -64,11 +64,8 @@ def build_command(spec: TargetSpec, here: Environment) -> list[str] | None:
     if not library:
         raise Missing(f"{toolchain.library} was not found")
     if not (folder := headers(toolchain, library)):
-        raise Missing(
-            "; ".join(
-                filter(None, [f"the header {toolchain.header} is not installed", toolchain.headers_hint])
-            )
-        )
+        hint = toolchain.headers_hint and f"; {toolchain.headers_hint}"
+        raise Missing(f"the header {toolchain.header} is not installed{hint}")
     return _command(toolchain, compiler, str(folder), str(library))
 
 
@@ -110,15 +107,5 @@ def _command(toolchain: Toolchain, compiler: str, headers: str, library: str) ->
     folder, _, name = library.rpartition("/")
     # With the old kind of tag, the folder comes before any on LD_LIBRARY_PATH.
     link = [f"-L{folder}", f"-l:{name}", "-Xlinker", f"-rpath={folder}", "-Xlinker", "--disable-new-dtags"]
-    link += toolchain.link
-    return [
-        compiler,
-        *toolchain.compiler[1:],
-        "-std=c++20",
-        "-O1",
-        "repro.cpp",
-        "-o",
-        "repro",
-        f"-I{headers}",
-        *link,
-    ]
+    build = [compiler, *toolchain.compiler[1:], "-std=c++20", "-O1", "repro.cpp", "-o", "repro"]
+    return [*build, f"-I{headers}", *link, *toolchain.link]

@@ -20,8 +20,6 @@ class StepVerdict(NamedTuple):
     run: Run
     """If it fails, its case's tensors are still held."""
     words: str
-    finite: bool
-    """Whether the layer's result was."""
 
 
 def judge_snapshot(snapshot: Snapshot, declared: Traits) -> StepVerdict:
@@ -37,7 +35,7 @@ def judge_snapshot(snapshot: Snapshot, declared: Traits) -> StepVerdict:
         tensors.release(case)
     finite = bool(np.isfinite(result).all())
     words = _words(run) if finite or run.verdict.fails else _why_not_finite(case, arrays, snapshot.names)
-    return StepVerdict(run, f"In call {snapshot.turn:,}, {words}.", finite)
+    return StepVerdict(run, f"In call {snapshot.turn:,}, {words}.")
 
 
 def _words(run: Run) -> str:

@@ -38,7 +38,7 @@ class Condition(NamedTuple):
 
     @property
     def words(self) -> str:
-        name, axis = _subject(self.parameter)
+        name, axis = parameter_words(self.parameter)
         return f"{name} {self.rule.words}{axis}"
 
     @property
@@ -146,7 +146,7 @@ def condition_sentence(finding: Finding, listed: Iterable[Case] = ()) -> str:
     limits = [region.limit] if region.limit else []
     phrases = [_limit_phrase(limit) for limit in limits if all(is_past(limit, case) for case in cases)]
     for each in _needed(finding):
-        name, _ = _subject(each.parameter)
+        name, _ = parameter_words(each.parameter)
         if each.parameter.startswith(KNOB):
             plans = (plan_of(case).knobs.get(name) for case in cases if case.plan)
             phrases += [each.words] if all(value in each.failing for value in plans) else []
@@ -194,10 +194,9 @@ def _undecided(finding: Finding) -> str:
     phrases = []
     for sweep in finding.region.sweeps:
         parameter = sweep.parameter
-        if parameter in values.keys() - decided and plain(case, parameter) in sampled(
-            sweep, SampleStatus.UNKNOWN
-        ):
-            name, axis = _subject(parameter)
+        unknown = sampled(sweep, SampleStatus.UNKNOWN)
+        if parameter in values.keys() - decided and plain(case, parameter) in unknown:
+            name, axis = parameter_words(parameter)
             phrases.append(f"{name} = {value_text(values[parameter])}{axis}")
     return "; ".join(phrases)
 
@@ -209,7 +208,7 @@ def describe(finding: Finding) -> str:
     needed = needs(finding)
     limits = [each.words for each in conditions(finding) if each.words not in needed.split("; ")]
     free = [
-        " ".join(filter(None, map(str.strip, _subject(sweep.parameter))))
+        " ".join(filter(None, map(str.strip, parameter_words(sweep.parameter))))
         for sweep in region.sweeps
         if len(sampled(sweep, SampleStatus.FAILS)) > 1 and not sampled(sweep, SampleStatus.PASSES)
     ]
@@ -228,12 +227,9 @@ def describe(finding: Finding) -> str:
     samples = sum(len(sweep.samples) - 1 for sweep in region.sweeps)
     sentences.append(f"Sampled: {samples} neighbours of the smallest case, one parameter at a time.")
     if region.inside[1]:
-        outside = (
-            f", and {region.outside[0]} of {region.outside[1]} just outside it" if region.outside[1] else ""
-        )
-        sentences.append(
-            f"Of fresh cases, {region.inside[0]} of {region.inside[1]} inside it failed{outside}."
-        )
+        inside, (failed, tried) = f"{region.inside[0]} of {region.inside[1]}", region.outside
+        outside = f", and {failed} of {tried} just outside it" if tried else ""
+        sentences.append(f"Of fresh cases, {inside} inside it failed{outside}.")
         if not outside and _bounds(finding):
             sentences.append("No case just outside it was judged.")
     return " ".join(sentences)
@@ -281,7 +277,8 @@ def _draws(finding: Finding, random: Random, broken: list[Condition | SizeLimit]
             return
 
 
-def _subject(parameter: str) -> tuple[str, str]:
+def parameter_words(parameter: str) -> tuple[str, str]:
+    """Its name, and the words that follow its value, such as " on the last axis"."""
     name, _, part = parameter.partition(".")
     if family(parameter) == "knob":
         return part, ""

@@ -73,9 +73,8 @@ def below(limit: SizeLimit, case: Case) -> Case | None:
     while 2 * measure(case) > least_failing(limit):
         sizes = sorted(factors(case).items(), key=lambda item: -item[1])
         halved = (fitted(case, {name: value // 2}, stretch=True) for name, value in sizes if value > 1)
-        if (
-            smaller := next((each for each in halved if each and measure(each) < measure(case)), None)
-        ) is None:
+        smaller = next((each for each in halved if each and measure(each) < measure(case)), None)
+        if smaller is None:
             return None
         case = smaller
     return case

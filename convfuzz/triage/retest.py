@@ -136,14 +136,9 @@ class Retester:
     def _fits_tensors(self, case: Case) -> bool:
         ours, theirs = case.placements, self.followed.case.placements
         roles = {*case.inputs, case.result}
-        return (
-            roles == {*self.followed.case.inputs, case.result}
-            and all(
-                (ours[role].shape, ours[role].dtype) == (theirs[role].shape, theirs[role].dtype)
-                for role in roles
-            )
-            and (self.followed.case.beta != 0 or case.beta == 0)
-        )
+        if roles != {*self.followed.case.inputs, case.result} or (case.beta and not self.followed.case.beta):
+            return False
+        return all((ours[r].shape, ours[r].dtype) == (theirs[r].shape, theirs[r].dtype) for r in roles)
 
     def _run(self, case: Case, limit: float = math.inf) -> list[Run]:
         # The smallest case must outlast the full deadline again at the end, so a shorter one will do here.

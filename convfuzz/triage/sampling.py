@@ -141,18 +141,10 @@ class RegionSampler:
     def _statuses(self, changes: list[Parameters]) -> dict[Case, SampleStatus]:
         """Another symptom says nothing of this limit, but in a giant, where a wrapped offset shows in any."""
         giant = is_heavy(self._case)
-        retests = {
-            case: self._retester.retest(case, _SEEDS)
-            for each in changes
-            if (case := fitted(self._case, each))
-        }
-        return {
-            case: each.status
-            for case, each in retests.items()
-            if each.same
-            or each.status is SampleStatus.PASSES
-            or (giant and each.status is SampleStatus.FAILS)
-        }
+        telling = (SampleStatus.PASSES, SampleStatus.FAILS) if giant else (SampleStatus.PASSES,)
+        cases = filter(None, (fitted(self._case, each) for each in changes))
+        retests = {case: self._retester.retest(case, _SEEDS) for case in cases}
+        return {case: each.status for case, each in retests.items() if each.same or each.status in telling}
 
     def _fails(self, changes: Parameters, statuses: dict[Case, SampleStatus]) -> bool:
         case = fitted(self._case, changes)
