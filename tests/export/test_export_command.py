@@ -32,7 +32,7 @@ def test_a_planted_fault_goes_from_a_failing_run_to_a_report_and_a_regression_te
     assert report.startswith("# wrong(): f32 forward convolution gives wrong values\n")
     for wanted in (
         "pad ≥ 3",
-        "padding `2` in place of `3` on the W axis",
+        "pad `2` in place of `3` on the last axis",
         "| **fails**: 1 of ",
         "exact result",
         finding.id,

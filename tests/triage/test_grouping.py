@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from triage.signed import grouped
 
+from convfuzz.commands.mark import split
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.records.fault import Mark, MarkState
@@ -20,7 +21,7 @@ from convfuzz.records.stamps import now
 from convfuzz.regions.conditions import condition_sentence
 from convfuzz.sameness import links
 from convfuzz.sameness.grouping import Grouping
-from convfuzz.sameness.matching import Known, Matcher
+from convfuzz.sameness.matching import Matcher
 from convfuzz.sameness.signing import Signer
 
 LABELLED = Path(__file__).with_name("labelled")
@@ -69,12 +70,16 @@ def test_each_rule_joins_findings_of_a_campaign_that_it_was_not_fitted_to_as_the
 
 
 def test_an_engine_that_fails_a_case_for_another_cause_does_not_bridge_two_faults(faults):
-    rounding, compiled = (catalog.pick(faults, id, "").findings[0] for id in ("6910c973ee7c", "877897e6e4c1"))
-    case = compiled.run.case.replace(fuse="bias")
-    sibling = replace(rounding.run, case=case)
-    both = replace(compiled, run=replace(compiled.run, case=case), siblings=(sibling,))
-    assert Known(rounding).covers(case, sibling.plan, Known(both).values)
-    assert len(grouped([rounding, both])) == 2
+    rounding = catalog.pick(faults, "6910c973ee7c", "").findings[0]
+    compiled = next(
+        each for each in catalog.pick(faults, "877897e6e4c1", "").findings if each.run.verdict == "wrong"
+    )
+    case = compiled.run.case.replace(fuse="bias", layout="nhwc")
+    alone = replace(
+        compiled, run=replace(compiled.run, case=case), siblings=(replace(rounding.run, case=case),)
+    )
+    on_its_engine = replace(alone, run=alone.siblings[0])
+    assert [len(grouped([rounding, each])) for each in (alone, on_its_engine)] == [2, 1]
 
 
 def test_what_a_mark_covers_and_what_is_joined_do_not_change_with_the_rules(tmp_path, monkeypatch):
@@ -127,6 +132,25 @@ def test_a_mark_covers_a_later_finding_with_the_same_signature(tmp_path):
     corpus.add_findings([first, again])
     corpus.add_mark(Mark(first.id, MarkState.KNOWN, covers=(first.id,)))
     assert [(fault.state, len(fault.ids)) for fault in catalog.faults(corpus)] == [("known", 2)]
+
+
+def test_a_mark_does_not_cover_a_finding_with_its_signature_that_a_user_has_split_off(tmp_path):
+    first = catalog.find(Corpus.open(str(CORPORA["shipped"])), "7c41cc254456").smallest
+    again = replace(first, run=replace(first.run, case=first.run.case.replace(seed=9)), found_at=now())
+    corpus = Corpus.open(str(tmp_path), write=True)
+    corpus.add_findings([first, again])
+    split(corpus, [again.id], "")
+    corpus.add_mark(Mark(first.id, MarkState.KNOWN, covers=(first.id,)))
+    assert {fault.id: fault.state for fault in catalog.faults(corpus)} == {
+        first.id: "known",
+        again.id: "open",
+    }
+
+
+def test_a_finding_explains_an_error_only_if_that_has_its_text(faults):
+    finding = catalog.pick(faults, "d97df12c25a8", "").smallest
+    other = replace(finding.run, cause=replace(finding.run.cause, message="no such kernel"))
+    assert [Matcher([finding]).explaining(run) for run in (finding.run, other)] == [finding, None]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from convfuzz.campaign.worker import Worker
 from convfuzz.commands.gate import Gate
 from convfuzz.commands.minimize import minimize
 from convfuzz.commands.replay import ReplayedFault
+from convfuzz.corpus.settling import settle
 from convfuzz.corpus.store import Corpus
 from convfuzz.generate.config import parse_config
 from convfuzz.history.history import History, sighted
@@ -24,6 +25,7 @@ from convfuzz.regions.conditions import describe
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Matcher
+from convfuzz.sameness.standing import promises_of
 from convfuzz.targets.registry import resolve
 from convfuzz.triage.confirm import presume, second_check_agrees
 from convfuzz.triage.investigate import Dismissed, investigate
@@ -115,6 +117,28 @@ def test_the_minimizer_is_not_stopped_by_data_that_happens_to_be_zero():
     with sandbox_for("drops_last_channel") as sandbox:
         finding = found(sandbox, "fwd x=3x900x9x9 w=4x900x3x3 dtype=bf16")
     assert str(finding.run.case) == "fwd x=1x6x1 w=1x6x1"
+
+
+def test_the_minimizer_never_leaves_the_documented_support(monkeypatch):
+    with sandbox_for("off_by_one") as sandbox:
+        promises = type(promises_of(sandbox.spec.label))
+        monkeypatch.setattr(
+            promises, "limits_passed", lambda _, case, plan: ["a batch of 2"] * (case.x[0] < 2)
+        )
+        assert str(found(sandbox, "fwd x=5x3x4 w=2x3x2").run.case) == "fwd x=2x1x1 w=1x1x1"
+
+
+def test_only_the_machine_that_met_a_failure_can_dismiss_it(tmp_path):
+    corpus = Corpus.open(str(tmp_path), write=True)
+    with Sandbox(resolve("example")) as sandbox:
+        run = replace(sandbox.run(Case.parse("fwd x=1x1x2 w=1x1x1"))[0], verdict=Verdict.WRONG)
+        ours = Failure(run, sandbox.environment)
+        stored, unstored = (Failure(run, replace(ours.environment, device=each)) for each in ("one", "other"))
+        corpus.add_pending([stored])
+        assert all(
+            isinstance(each, Dismissed) for each in settle(sandbox, corpus, [ours, stored, unstored], 5)
+        )
+    assert [each.id for each in corpus.pending()] == [stored.id]
 
 
 def test_a_fault_that_needs_only_size_has_one_smallest_case():
