@@ -99,6 +99,8 @@ def main():
     signatures, faults = levels(*options.corpora)
     for ids in faults:
         print(" ".join(sorted({labels.get(id, f"unlabelled:{id}") for id in ids})), f"({len(ids)}: {ids[0]})")
+    if any(id not in labels for ids in faults for id in ids):
+        raise SystemExit(f"There is no score until {options.labels} has every finding.")
     print(f"signatures: {score(signatures, labels)}\nlinks:      {score(faults, labels)}")
 
 
