@@ -54,7 +54,7 @@ def test_a_control_is_found_where_the_stored_one_fails(tmp_path):
     stale = Region(passing=(claimed(LINE).run.case,))
     seen, report = exported_claim(tmp_path, "wrong", LINE, region=stale)
     assert seen.proves
-    assert "padding `0` in place of `5`" in report
+    assert "pad `0` in place of `5`" in report
 
 
 def test_the_report_says_so_when_the_fault_does_not_show(tmp_path):
