@@ -140,9 +140,9 @@ class Account:
                     room -= len(names)
             entered = sum(self.counts[noun, entry] for entry in own)
             groups += [f"{count - entered:,} never reached"] * (count > entered)
-            listed = f": {', '.join(groups)}" * bool(groups) + " and more" * (
-                entered > _NAMED_IN_LAST_LINE and not room
-            )
+            listed = f": {', '.join(groups)}" if groups else ""
+            if entered > _NAMED_IN_LAST_LINE and not room:
+                listed += " and more"
             ending = {"fail": "s", "pass": "es"}.get(verb, "") * (count == 1)
             yield f"{count:,} of {counted(asked, noun)} {verb}{ending}{listed}"
 

@@ -208,7 +208,7 @@ class Campaign:
         elif isinstance(task, InvestigateTask) and isinstance(answer, InvestigateResult):
             self.tracker.conclude(task.failure, answer, now)
         elif isinstance(task, ReplayTask) and isinstance(answer, Replay):
-            self.tracker.add_replay(task, answer, worker.env_id)
+            self.tracker.add_replay(task, answer, worker.environment.id)
 
     def _farm_error(self, words: str) -> None:
         self.state.farm_errors += 1

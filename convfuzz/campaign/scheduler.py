@@ -49,8 +49,6 @@ class WorkerState:
     id: int
     node: str
     environment: Environment
-    env_id: str
-    """The environment's id."""
     coverage: Coverage
     tasks: list[Task] = field(default_factory=list)
     batch: int = _FIRST_BATCH
@@ -104,16 +102,16 @@ class Scheduler:
         return all(worker.errors_in_a_row >= _MOST_ERRORS for worker in self.workers.values())
 
     def join(self, joined: Joined, coverage: Coverage) -> None:
-        worker = WorkerState(joined.worker, joined.node, joined.environment, joined.environment.id, coverage)
+        worker = WorkerState(joined.worker, joined.node, joined.environment, coverage)
         self.workers[worker.id] = self._free[worker.id] = worker
-        self.units[worker.env_id][worker.environment.unit] += 1
+        self.units[worker.environment.id][worker.environment.unit] += 1
         self.nodes[worker.environment.unit] = worker.node
 
     def leave(self, id: int, now: float) -> None:
         worker = self.workers[id]
         for task in list(worker.tasks):
             self.give_back(worker, task, now)
-        self.units[worker.env_id] -= Counter([worker.environment.unit])
+        self.units[worker.environment.id] -= Counter([worker.environment.unit])
         self._free.pop(id, None)
         del self.workers[id]
 
@@ -151,7 +149,7 @@ class Scheduler:
         for worker in sorted(self._free.values(), key=lambda each: len(each.tasks)):
             if now < worker.resting_until and self.searching:
                 continue
-            place = (worker.env_id, worker.environment.unit)
+            place = (worker.environment.id, worker.environment.unit)
             if place not in no_triage and self._may_triage(worker):
                 if task := self._triage(worker, now, triage_seconds):
                     self._submit(worker, task)
@@ -191,20 +189,19 @@ class Scheduler:
 
     def _triage(self, worker: WorkerState, now: float, seconds: float) -> Task | None:
         replays, unit = self._tracker.replays, worker.environment.unit
+        env_id = worker.environment.id
 
         def is_ours(failure: Failure) -> bool:
             """A failure waits for the GPU that saw it, while that is there."""
-            return (
-                unit == failure.environment.unit or failure.environment.unit not in self.units[worker.env_id]
-            )
+            return unit == failure.environment.unit or failure.environment.unit not in self.units[env_id]
 
         for place, queued in enumerate(replays):
-            if queued.env_id == worker.env_id and unit in self._units_to_replay(queued):
+            if queued.env_id == env_id and unit in self._units_to_replay(queued):
                 self._replays[worker.id], worker.activity = replays.pop(place), REPLAYS
                 return queued.task
         if not self.investigating:
             return None
-        if not (taken := self._tracker.queue.take(worker.env_id, is_ours, now, not self._may_repeat(worker))):
+        if not (taken := self._tracker.queue.take(env_id, is_ours, now, not self._may_repeat(worker))):
             return None
         item, promising = taken
         worker.activity = NEW_FAILURES if promising else REPEATS

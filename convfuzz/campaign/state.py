@@ -148,7 +148,7 @@ class CampaignState:
         )
 
 
-_PLAIN: tuple[str, ...] = (
+_PLAIN = (
     "search_seconds",
     "time_left",
     "finished",
@@ -157,8 +157,10 @@ _PLAIN: tuple[str, ...] = (
     "dismissed",
     "stalled",
     "stalls",
+    "combinations",
+    "combinations_at",
+    "announced",
 )
-_PLAIN += ("combinations", "combinations_at", "announced")
 
 
 def restored(checkpoint: Checkpoint) -> CampaignState:

@@ -32,7 +32,7 @@ def time_of(option: str, text: str | None) -> datetime | None:
     if text is None:
         return None
     with contextlib.suppress(ValueError, OverflowError):
-        day = date.fromisoformat(text.strip()) + timedelta(days=option == "--until")
+        day = date.fromisoformat(text.strip()) + timedelta(days=1 if option == "--until" else 0)
         return datetime.combine(day, datetime.min.time(), UTC)
     with contextlib.suppress(ValueError, OverflowError):
         time = datetime.fromisoformat(text.strip().removesuffix(" UTC"))

@@ -16,10 +16,28 @@ from convfuzz.cli.output import warn, working
 from convfuzz.cli.signals import Interrupter
 from convfuzz.errors import UserError
 
-# In the order of --help. Each is `command` in the module of its name, unless `_HOMES` says otherwise.
-COMMANDS = ["run", "check", "model", "minimize", "list", "show", "mark", "join", "split", "map", "export"]
-COMMANDS += ["replay", "compare", "bisect", "campaigns", "report", "burn", "corpus", "doctor"]
-_HOMES = {"list": "listing", "map": "mapping", "join": "mark:join_command", "split": "mark:split_command"}
+# The module of each command, in the order of --help. It is `command` there, or the name after a colon.
+COMMANDS = {
+    "run": "run",
+    "check": "check",
+    "model": "model",
+    "minimize": "minimize",
+    "list": "listing",
+    "show": "show",
+    "mark": "mark",
+    "join": "mark:join_command",
+    "split": "mark:split_command",
+    "map": "mapping",
+    "export": "export",
+    "replay": "replay",
+    "compare": "compare",
+    "bisect": "bisect",
+    "campaigns": "campaigns",
+    "report": "report",
+    "burn": "burn",
+    "corpus": "corpus",
+    "doctor": "doctor",
+}
 
 
 class _Escaped(Exception):
@@ -45,7 +63,7 @@ def build_app(wanted: str | None = None) -> typer.Typer:
     )
     app.callback()(_root)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        module, _, function = _HOMES.get(name, name).partition(":")
+        module, _, function = COMMANDS[name].partition(":")
         command = getattr(importlib.import_module(f"convfuzz.cli.{module}"), function or "command")
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

@@ -83,8 +83,22 @@ def command(
         if time or cases:
             warn("A shapes config asks all of its questions, whatever --time and --cases say.")
         Output(as_json).finish(run_shapes(settings, target, library, as_json))
-    builds, gate = (target, library, baseline), (fail_on, min_cases)
-    asked = Request(config, seconds, cases, seed, source, resume, offered, *builds, *gate, address, workers)
+    asked = Request(
+        config=config,
+        seconds=seconds,
+        cases=cases,
+        seed=seed,
+        source=source,
+        resume=resume,
+        offered=offered,
+        target=target,
+        library=library,
+        baseline=baseline,
+        fail_on=fail_on,
+        min_cases=min_cases,
+        address=address,
+        workers=workers,
+    )
     output, prepared = Output(as_json), prepare(asked, location, warn)
     named = spelled(target=prepared.setup.spec.option if target else None, library=library)
     typed = source if prepared.state.options.source == "-" else None  # A file is found again by itself.

@@ -130,9 +130,9 @@ class CampaignResult:
         if not state.cases and not self.campaign.tracker.settling:
             account.voids.append("no case ran, so nothing was checked")
         if min_cases and state.cases < min_cases:
-            account.voids += [
+            account.voids.append(
                 f"only {counted(state.cases, 'case')} ran, and --min-cases asks for {min_cases:,}"
-            ]
+            )
         if self.campaign.interrupted:
             account.interrupted = "interrupted. What was found so far is stored"
         return account.ending(f"in {counted(state.cases, 'case')}, {gate.all_clear(account)}")
@@ -188,7 +188,7 @@ class CampaignResult:
         seen = self._seen_here.get(finding.id, finding)
         places = list(self.campaign.tracker.met_in[finding.id].values()) or [seen.environment]
         here = max(places, key=lambda each: self._before.had_passed(fault, finding.id, each))
-        is_first = self._history.first[finding.id].environment.id == here.id
+        is_first = self._history.first_seen_in(finding.id, here)
         return replace(sighted(seen, is_first=is_first), environment=here)
 
     def _met_again(self, faults: Sequence[Fault], began: datetime) -> Iterator[Replay]:

@@ -57,9 +57,10 @@ def compare(
         if not faults:
             raise UserError(f"There is no fault of {label} to compare in the corpus {corpus.location}.")
     before = catalog.history(corpus)
-    table = before.table(faults)
-    steps = [_step(series, series.builds[-1:]) for series in table]
-    if replayer is not None:
+    if replayer is None:
+        table = before.table(faults)
+        steps = [_step(series, series.builds[-1:]) for series in table]
+    else:
         stored, fresh = corpus.replays(), _replay_on_builds(replayer, faults, specs)
         table = History(corpus.sightings(), [*stored, *fresh]).table(faults)
         built = {each.environment.id for each in fresh}

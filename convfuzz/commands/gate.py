@@ -55,8 +55,11 @@ class Gate:
         return worst(self._tried(trial, result) for result in trial.results.values())
 
     def all_clear(self, account: Account) -> str:
-        sought = {FailOn.NEW: "new fault", FailOn.REGRESSION: "regression"}.get(self.fail_on or FailOn.ANY)
-        return f"no {sought or 'other ' * bool(account.count('fault', Fate.EXCUSED)) + 'fault'} shows"
+        if self.fail_on is FailOn.NEW:
+            return "no new fault shows"
+        if self.fail_on is FailOn.REGRESSION:
+            return "no regression shows"
+        return "no other fault shows" if account.count("fault", Fate.EXCUSED) else "no fault shows"
 
     def _tried(self, trial: Trial, result: Replay) -> Entry:
         if result.outcome.fails:
@@ -71,12 +74,14 @@ class Gate:
 
     def _failing(self, trial: Trial, result: Replay) -> Entry:
         fault, id, change = trial.fault, result.finding, trial.change_of(result.finding)
-        if change is Change.REGRESSION if change else self.before.regresses(fault, id, result.environment):
+        if change is Change.REGRESSION:
             return REGRESSION
-        is_unlike = result.outcome is Outcome.FAILS_OTHERWISE
-        if not is_unlike and (state := fault.state_of(id)) is not MarkState.OPEN:
-            return Entry(Fate.EXCUSED, f"marked {state}")
+        if change is None and self.before.regresses(fault, id, result.environment):
+            return REGRESSION
+        if trial.is_covered(result):
+            return Entry(Fate.EXCUSED, f"marked {fault.state_of(id)}")
         if self.fail_on is FailOn.NEW:
+            is_unlike = result.outcome is Outcome.FAILS_OTHERWISE
             is_new = is_unlike or id in self.new or self.before.had_passed(fault, id, result.environment)
             return Entry(Fate.FAILED, "new") if is_new else Entry(Fate.EXCUSED, "found earlier")
         if self.fail_on is not FailOn.ANY and change is Change.STILL_FAILING:

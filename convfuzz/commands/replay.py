@@ -19,9 +19,9 @@ from convfuzz.farm.opening import open_farm
 from convfuzz.history.change import Change, Results, Trial, Upgrade
 from convfuzz.history.table import harm_in, most_telling
 from convfuzz.records.environment import Environment
-from convfuzz.records.fault import Fault, Harm, MarkState
+from convfuzz.records.fault import Fault, Harm
 from convfuzz.records.finding import Finding
-from convfuzz.records.replay import Outcome, Replay
+from convfuzz.records.replay import Replay
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.spec import TargetSpec
 from convfuzz.triage.baseline import require_two_builds
@@ -47,11 +47,6 @@ class ReplayedFault(Trial):
 
         return most_telling(sorted(self.results.values(), key=order)) if self.results else None
 
-    def is_covered(self, result: Replay) -> bool:
-        """Whether a mark covers the way in which a finding fails."""
-        is_marked = self.fault.state_of(result.finding) is not MarkState.OPEN
-        return is_marked and result.outcome is not Outcome.FAILS_OTHERWISE
-
     @property
     def environment(self) -> Environment | None:
         return self._telling.environment if self._telling else None
@@ -59,8 +54,7 @@ class ReplayedFault(Trial):
     @property
     def finding(self) -> Finding:
         """The one that `status` and `detail` speak of."""
-        id = self._telling.finding if self._telling else self.fault.smallest.id
-        return self.fault.findings[self.fault.ids.index(id)]
+        return self.fault.finding(self._telling.finding) if self._telling else self.fault.smallest
 
     @property
     def status(self) -> str:

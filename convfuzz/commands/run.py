@@ -133,7 +133,8 @@ def _spec_again(
     terms = state.options
     if target is None and terms.target not in registry.names():
         raise UserError(f"The last campaign tests a function. Name it again:{target_option(terms.target)}.")
-    for option, given in (("library", library), ("baseline", baseline)):
-        if getattr(terms, f"has_{option}") and given is None:
+    builds = ("library", terms.has_library, library), ("baseline", terms.has_baseline, baseline)
+    for option, was_given, given in builds:
+        if was_given and given is None:
             raise UserError(f"The last campaign ran with --{option}. Name that build again.")
     return resolve(target or terms.target, library)

@@ -103,7 +103,7 @@ def _commands(library: Reproducer, about: Environment, here: Environment | None)
     """A shell's lines that run both reproducers on the build that the report is `about`."""
     if not library.toolchain:
         return ["python repro.py"]
-    same = here and here.versions.get("version") == about.versions.get("version")
+    same = here and here.version == about.version
     version = comment(wording.library_words(about, library))
     return [
         f"# These folders must hold {version}.",

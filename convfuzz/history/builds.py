@@ -108,8 +108,8 @@ def series_of(results: Sequence[Replay]) -> list[Series]:
 
 
 def _name(environment: Environment, alike: Sequence[Environment]) -> str:
-    version = environment.versions.get("version")
-    twins = [other.versions for other in alike if other.versions.get("version") == version]
+    version = environment.version
+    twins = [other.versions for other in alike if other.version == version]
     # A partial build, such as one with only the engines that compile, passes much that a whole one fails.
     apart = [
         f"{key} {value}"

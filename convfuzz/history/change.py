@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from convfuzz.records.fault import Fault
+from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.replay import Outcome, Replay
 from convfuzz.words import counted
 
@@ -77,6 +77,11 @@ class Trial:
         """That of one finding."""
         changes = [finding_change(old.get(id), self.results.get(id)) for old in self.olds]
         return gravest(changes) if changes else None
+
+    def is_covered(self, result: Replay) -> bool:
+        """Whether a mark covers the way in which a finding fails."""
+        is_marked = self.fault.state_of(result.finding) is not MarkState.OPEN
+        return is_marked and result.outcome is not Outcome.FAILS_OTHERWISE
 
 
 @dataclass(frozen=True)

@@ -20,14 +20,16 @@ class History:
     def __init__(self, sightings: Sequence[Finding], replays: Iterable[Replay]) -> None:
         self.first = {each.id: each for each in reversed(sightings)}
         """Each finding as it was first stored."""
-        home = {id: each.environment.id for id, each in self.first.items()}
-        seen = [sighted(each, is_first=each.environment.id == home[each.id]) for each in sightings]
+        seen = [sighted(each, is_first=self.first_seen_in(each.id, each.environment)) for each in sightings]
         tried = [for_dating(each, self.first[each.finding]) for each in replays if each.finding in self.first]
         self._results = sorted([*seen, *tried], key=lambda each: each.at)
         self._returns = {(each.finding, each.back_in) for each in tried if each.back_in}
         self._failed = {(each.finding, each.environment.id) for each in self._results if each.outcome.fails}
         self.series = series_of(self._results)
         self._rows: dict[str, list[Row]] = {}
+
+    def first_seen_in(self, finding: str, environment: Environment) -> bool:
+        return self.first[finding].environment.id == environment.id
 
     def rows(self, fault: Fault) -> list[Row]:
         """One for each model of device on which its target was tried."""
@@ -78,7 +80,7 @@ class History:
     def _stand_ins(self, fault: Fault, id: str) -> list[str]:
         if id in self.first:
             return [id]
-        signature = fault.findings[fault.ids.index(id)].signature
+        signature = fault.finding(id).signature
         return [each.id for each in fault.findings if each.id in self.first and each.signature == signature]
 
     def new_findings(self, fault: Fault, campaigns: Collection[str]) -> set[str]:
@@ -96,9 +98,18 @@ class History:
 
 def sighted(finding: Finding, *, is_first: bool = False) -> Replay:
     """A sighting, as a replay would give it. Only the first sighting saw the original case fail."""
-    where = finding.id, finding.environment, Outcome.FAILS, "found here", finding.found_at
-    how = finding.flaky, finding.run.verdict, finding.best_rank
-    return Replay(*where, *how, Outcome.FAILS, Outcome.FAILS if is_first else Outcome.UNKNOWN)
+    return Replay(
+        finding.id,
+        finding.environment,
+        Outcome.FAILS,
+        "found here",
+        at=finding.found_at,
+        flaky=finding.flaky,
+        verdict=finding.run.verdict,
+        rank=finding.best_rank,
+        smallest=Outcome.FAILS,
+        original=Outcome.FAILS if is_first else Outcome.UNKNOWN,
+    )
 
 
 def met_again(finding: Finding, environment: Environment, back_in: str = "") -> Replay:

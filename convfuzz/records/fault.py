@@ -114,6 +114,9 @@ class Fault:
         """Every id that names this fault."""
         return tuple(dict.fromkeys(finding.id for finding in self.findings))
 
+    def finding(self, id: str) -> Finding:
+        return next(each for each in self.findings if each.id == id)
+
     @cached_property
     def smallest(self) -> Finding:
         """The finding that stands for the fault: supported, reliable, failing alone, offered, and small."""

@@ -31,8 +31,10 @@ class Signer:
         finding, regions = known.finding, []
         if first := self._signed.get(finding.id):
             every = {(each.one, each.other): each for each in (*finding.links, *first.links)}
-            finding = replace(finding, original=first.original, links=tuple(every.values()))
-            return replace(finding, signature=first.signature, keys=first.keys)
+            merged = tuple(every.values())
+            return replace(
+                finding, original=first.original, signature=first.signature, keys=first.keys, links=merged
+            )
         signed = replace(finding, signature=signature_of(known), keys=links.link_keys(known))
         for other in dict.fromkeys(each for alike in self._alike(known) for each in alike.values()):
             for wide, narrow in ((other, known), (known, other)):

@@ -5,8 +5,15 @@ import re
 from convfuzz.records.run import Run, Verdict
 
 # One bad address can show as any of these, depending on what lies there.
-_MEMORY = {Verdict.WRONG, Verdict.UNWRITTEN, Verdict.OUT_OF_BOUNDS, Verdict.INPUT_CHANGED}
-_MEMORY |= {Verdict.NONDETERMINISTIC, Verdict.CRASH, Verdict.HANG}
+_MEMORY = {
+    Verdict.WRONG,
+    Verdict.UNWRITTEN,
+    Verdict.OUT_OF_BOUNDS,
+    Verdict.INPUT_CHANGED,
+    Verdict.NONDETERMINISTIC,
+    Verdict.CRASH,
+    Verdict.HANG,
+}
 # Sizes and addresses change from case to case.
 _NUMBERS = re.compile(r"(?:0x[0-9a-f]+|(?<![A-Za-z\d])\d+)(?:[,. x]+\d+)*")
 _LONGEST_MESSAGE = 160

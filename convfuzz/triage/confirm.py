@@ -58,8 +58,8 @@ class Dismissed(NamedTuple):
     def inconclusive(self, run: Run) -> Run:
         """The failing run as it is reported where nothing is stored."""
         detail, evidence = f"{run.verdict} once, but {self.reason}", None if self.untried else run.evidence
-        run = replace(run, verdict=Verdict.INCONCLUSIVE, cause=Cause(intermittent=True))
-        return replace(run, detail=detail, evidence=evidence)
+        cause = Cause(intermittent=True)
+        return replace(run, verdict=Verdict.INCONCLUSIVE, cause=cause, detail=detail, evidence=evidence)
 
 
 def confirm(sandbox: Sandbox, run: Run, history: Sequence[Case] = ()) -> Confirmed | Dismissed:

@@ -58,7 +58,6 @@ def _halfway(one: Known, other: Known) -> Case | None:
     if case is None or case.work > _MOST_WORK:
         return None
     # A region's sampled upper ends don't count here, since one fault may go on beyond a gap.
-    is_within = (
-        each.has_at_least_its_needs(case, one.run.plan, values_by_need(case)) for each in (one, other)
-    )
+    values = values_by_need(case)
+    is_within = (each.has_at_least_its_needs(case, one.run.plan, values) for each in (one, other))
     return None if any(is_within) else case

@@ -53,8 +53,11 @@ def replay_finding(sandbox: Sandbox, finding: Finding, others: Sequence[Finding]
             seen = dict.fromkeys(own_passed, Outcome.PASSES) | {case: Outcome.FAILS}
             if not (finding.original in seen or is_heavy(finding.original) or run.verdict is Verdict.HANG):
                 seen[finding.original] = outcome_on(sandbox, finding.original)
-            found = replace(found, smallest=seen.get(finding.run.pinned, Outcome.UNKNOWN))
-            return replace(found, original=seen.get(finding.original, Outcome.UNKNOWN))
+            return replace(
+                found,
+                smallest=seen.get(finding.run.pinned, Outcome.UNKNOWN),
+                original=seen.get(finding.original, Outcome.UNKNOWN),
+            )
     if unrun:
         detail = f"{unrun.case} couldn't be run: {unrun.detail}"
         return Replay(finding.id, environment, Outcome.UNKNOWN, detail, verdict=unrun.verdict)
@@ -119,8 +122,10 @@ def _recurrence(sandbox: Sandbox, finding: Finding, run: Run, *, was_fresh: bool
             share = f"{again.recurred} of {again.attempts} tries" if again else "one try, and none after it"
             flaky, words = True, f"{words} (in {share})"
         ranks += _offered_ranks(sandbox, finding, run) if ranks != [0] else []
-    found = Replay(finding.id, sandbox.environment, Outcome.FAILS, words)
-    return replace(found, flaky=flaky, verdict=run.verdict, rank=best_rank(ranks))
+    rank = best_rank(ranks)
+    return Replay(
+        finding.id, sandbox.environment, Outcome.FAILS, words, flaky=flaky, verdict=run.verdict, rank=rank
+    )
 
 
 def _offered_ranks(sandbox: Sandbox, finding: Finding, failing: Run) -> list[int | None]:

@@ -55,5 +55,7 @@ def _fails_otherwise(one: Finding, other: Finding) -> bool:
     ours, theirs = one.run, other.run
     if ours.verdict is Verdict.ERROR:
         return message(ours) != message(theirs)
-    manners = {one.manner, other.manner} - {"" if one.flaky or other.flaky else None}
+    manners = {one.manner, other.manner}
+    if one.flaky or other.flaky:
+        manners.discard("")
     return len(manners) > 1 or (ours.cause.signal != theirs.cause.signal and not Known(one).is_library)

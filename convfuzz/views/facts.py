@@ -92,7 +92,8 @@ def next_commands(fault: Fault, corpus_option: str) -> list[tuple[str, str]]:
 def mark_lines(fault: Fault) -> list[str]:
     if (mark := fault.mark) is None:
         return []
-    later = some([id for id in fault.ids if fault.state_of(id) is MarkState.OPEN is not mark.state], 4, ", ")
+    uncovered = [id for id in fault.ids if fault.state_of(id) is MarkState.OPEN]
+    later = "" if mark.state is MarkState.OPEN else some(uncovered, 4, ", ")
     gap = later and f"It doesn't cover {later}, found since. Mark the fault again if it should."
     return [f"{mark.state} since {time_text(mark.at)}", mark.note, mark.link, gap]
 
