@@ -20,11 +20,14 @@ from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import best_rank, by_rank
 from convfuzz.sameness.matching import Known, Matcher
+from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.sameness.signing import Signer
 
 # A finding's 1st, 8th, 64th... hit in a campaign is investigated, since another fault may hide in its region.
 AUDIT_EVERY = 8
 _AUDITED = frozenset(AUDIT_EVERY**power for power in range(16))
+# So are this many first hits of a shipped fault's finding, since its region was sampled on another build.
+_FIRST_AUDITED = 4
 # Pending failures are read back from the corpus this many at a time.
 _REFILL = 2_000
 _MOST_REASONS = 32
@@ -63,7 +66,9 @@ class FailureTracker:
         self._hits: Counter[tuple[str, str]] = Counter()
         self._concluded: set[str] = set()
         """The failures that were settled since the refill under way listed what is pending."""
-        self.updates = [Update(tuple(self._findings.values()))]
+        shipped = catalog.shipped_faults() if state.options.with_shipped else ShippedFaults()
+        self._shipped = shipped.of_target(state.options.target)
+        self.updates = [Update(tuple(self._findings.values()), shipped=self._shipped.faults)]
         """What workers must learn. It only grows, and each worker is sent what it hasn't had."""
         self._tensors_sent: set[str] = set()
         self._send_tensors(case for each in self._findings.values() for case in each.cases)
@@ -84,8 +89,9 @@ class FailureTracker:
         return self._faults
 
     def described(self, fault: Fault) -> Fault:
-        """One of `faults` with its kind and its links, which takes a pass over all the findings."""
-        return next(each for each in self._grouping.described() if fault.id in each.ids)
+        """One of `faults` with its kind, its links and its shipped id. It takes a pass over all findings."""
+        fault = next(each for each in self._grouping.described() if fault.id in each.ids)
+        return dataclasses.replace(fault, known=catalog.shipped_faults().name(fault))
 
     def is_new(self, fault: Fault) -> bool:
         """Whether the fault has a signature that the corpus lacked before this campaign."""
@@ -104,33 +110,47 @@ class FailureTracker:
                 self._hit(failure, self._findings[finding])
             elif not ((stale or regressed) and self._explain(failure)):
                 self._writes.pending.append(failure)
-                self.queue.add(QueuedFailure(failure))
+                self._enqueue(failure)
                 self._note_repeats([failure], self._matcher)
 
     def conclude(self, failure: Failure, result: InvestigateResult, now: float) -> None:
         finding = result.finding
-        self._concluded.add(failure.id)
         if finding is None:
-            if not self.queue.close(failure, now).audit:
-                self._writes.dismissed.append((failure.id, result.reason))
-                reasons = self._state.dismissed
-                roomy = result.reason in reasons or len(reasons) < _MOST_REASONS
-                reasons[result.reason if roomy else "other reasons"] += 1
+            item = self.queue.close(failure, now)
+            if item.suspect:
+                self.queue.add(QueuedFailure(failure, cleared=True))
+            elif not item.audit:
+                self._dismiss(failure, result.reason)
             return
+        self._concluded.add(failure.id)
         is_new_finding = finding.id not in self._findings
         finding, is_new_fault = self._keep(finding, failure, result)
         self._regressing.update([finding.id] * result.regressed)
-        if self.queue.close(failure, now, fruitful=is_new_fault).audit != finding.id:
+        is_shipped = self._shipped.shown_to_be(finding) is not None
+        item = self.queue.close(failure, now, fruitful=is_new_fault and not is_shipped)
+        if item.audit != finding.id:
             self._hit(failure, finding, investigated=True)
         for waiting in self.queue.remove_explained(self._explaining):
             self._explain(waiting)
         if is_new_finding:
             self._note_repeats(self.queue.held(), Matcher([finding]))
 
+    def _enqueue(self, failure: Failure) -> None:
+        target, run = failure.environment.target, failure.run
+        suspect = next((each.finding.id for each in self._shipped.suspects(target, run)), "")
+        familiar = self._shipped.is_familiar(target, run)
+        self.queue.add(QueuedFailure(failure, suspect=suspect, familiar=familiar))
+
+    def _dismiss(self, failure: Failure, reason: str) -> None:
+        self._concluded.add(failure.id)
+        self._writes.dismissed.append((failure.id, reason))
+        reasons = self._state.dismissed
+        reasons[reason if reason in reasons or len(reasons) < _MOST_REASONS else "other reasons"] += 1
+
     def _note_repeats(self, failures: Iterable[Failure], matcher: Matcher) -> None:
         """Puts off the failures that are just like a finding on another engine, since engines share code."""
         for failure in failures:
-            if matcher.resembles(failure.run):
+            if any(matcher.resembled(failure.run)):
                 self.queue.note_repeat(failure)
 
     def _keep(self, finding: Finding, failure: Failure, result: InvestigateResult) -> tuple[Finding, bool]:
@@ -184,7 +204,7 @@ class FailureTracker:
             for failure in failures or ():
                 if failure.id not in self._concluded and not self._explain(failure):
                     self._send_tensors([failure.run.case])
-                    self.queue.add(QueuedFailure(failure))
+                    self._enqueue(failure)
 
     def store_again(self) -> bool:
         """Gathers for writing what the corpus has lost of the faults and failures in memory; whether any."""
@@ -237,7 +257,8 @@ class FailureTracker:
         self.met_in[id][environment.id] = environment
         key = (id, environment.id)
         self._hits[key] += 1
-        if self._hits[key] in _AUDITED and not investigated:
+        is_early = self._hits[key] <= _FIRST_AUDITED and self._shipped.shown_to_be(finding)
+        if (self._hits[key] in _AUDITED or is_early) and not investigated:
             self.queue.add(QueuedFailure(failure, audit=id))
         seen_on = finding.environment
         if finding.suspect_hardware and environment.id == seen_on.id and environment.unit != seen_on.unit:

@@ -13,6 +13,7 @@ from convfuzz.case.case import Case
 from convfuzz.generate.config import Config
 from convfuzz.generate.signals import Note
 from convfuzz.records.environment import Environment
+from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.run import Run
 from convfuzz.targets.spec import TargetSpec
@@ -41,6 +42,8 @@ class Update(NamedTuple):
     findings: tuple[Finding, ...] = ()
     tensors: tuple[tuple[str, bytes], ...] = ()
     """Users' tensors, packed, each with its hash."""
+    shipped: tuple[Fault, ...] = ()
+    """The target's shipped faults. Only triage gets to know them."""
 
 
 class Advice(NamedTuple):
@@ -77,6 +80,8 @@ class BatchTask(NamedTuple):
 class InvestigateTask(NamedTuple):
     failure: Failure
     seconds: float
+    minimizes: bool = True
+    """If not, it only asks whether a shipped fault explains the failure."""
 
 
 class ReplayTask(NamedTuple):

@@ -205,7 +205,7 @@ class Scheduler:
             return None
         item, promising = taken
         worker.activity = NEW_FAILURES if promising else REPEATS
-        return InvestigateTask(item.failure, seconds)
+        return InvestigateTask(item.failure, seconds, minimizes=not item.suspect)
 
     def _batch(self, worker: WorkerState, now: float) -> BatchTask | None:
         ranges, size = worker.coverage.ranges, worker.batch

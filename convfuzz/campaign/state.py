@@ -39,6 +39,8 @@ class CampaignOptions:
     source_hash: str = ""
     has_library: bool = False
     has_baseline: bool = False
+    with_shipped: bool = True
+    """Whether triage knows the shipped faults."""
 
 
 @dataclass

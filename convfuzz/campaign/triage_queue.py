@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from convfuzz.records.fault import Harm
 from convfuzz.records.finding import Failure
 from convfuzz.records.run import Verdict
 
@@ -27,6 +28,12 @@ class QueuedFailure(NamedTuple):
     failure: Failure
     audit: str = ""
     """The finding that explains it already, if any. A second cause may hide in that finding's region."""
+    suspect: str = ""
+    """A shipped finding that may explain it. A few runs tell, and only if they say no is it minimized."""
+    familiar: bool = False
+    """Whether a shipped fault fails so on its engine. It is then mostly that, just outside its region."""
+    cleared: bool = False
+    """Whether runs have said that its suspect doesn't explain it. No region then counts against them."""
 
 
 @dataclass
@@ -39,6 +46,8 @@ class _Bucket:
     overflowed: bool = False
     exhausted: bool = False
     """Whether its last investigations came to their end, and showed nothing new."""
+    asked: set[str] = field(default_factory=set)
+    """The suspects that have had their few runs. Each gets them once."""
 
 
 class TriageQueue:
@@ -54,6 +63,8 @@ class TriageQueue:
         held = [*bucket.waiting, *([bucket.taken] if bucket.taken else [])]
         if any(_same(each.failure, item.failure) for each in held):
             return
+        if item.suspect in bucket.asked:
+            item = item._replace(suspect="")
         bisect.insort(bucket.waiting, item, key=_cost)
         if len(bucket.waiting) > KEPT:
             bucket.overflowed |= not bucket.waiting.pop().audit
@@ -61,24 +72,28 @@ class TriageQueue:
     def take(
         self, env_id: str, is_ours: Callable[[Failure], bool], now: float, only_promising: bool = False
     ) -> tuple[QueuedFailure, bool] | None:
-        """The next failure for a worker of that kind of environment, and whether it is promising."""
+        """The next failure for a worker of that kind of environment, and whether it is promising.
+
+        One with a suspect goes first even if `only_promising`: it is quick, and mostly explains many others.
+        """
         # Engines that fail one case alike mostly share a cause, so they wait for the first one's finding.
         under_way = {_case_key(each.taken.failure) for each in self._buckets.values() if each.taken}
+        suspected = {each.taken.suspect for each in self._buckets.values() if each.taken} - {""}
         best: tuple[tuple[object, ...], _Bucket, int] | None = None
         for bucket in self._open(env_id):
-            if bucket.taken or not bucket.waiting or (now < bucket.resting_until and not self.closing):
+            if bucket.taken or not bucket.waiting:
                 continue
-            # If the cheapest taught nothing, neither will the next cheapest, so the choice moves about.
-            place = bucket.fruitless * 7 % len(bucket.waiting) if bucket.fruitless >= _PATIENCE else 0
-            if not bucket.fruitless:
-                place = next(
-                    (n for n, each in enumerate(bucket.waiting) if self._is_promising(bucket, each)), 0
-                )
-            item = bucket.waiting[place]
+            item = bucket.waiting[place := self._place(bucket)]
             promising = self._is_promising(bucket, item)
-            if (only_promising and not promising) or _case_key(item.failure) in under_way:
+            rests = now < bucket.resting_until and not self.closing
+            if not item.suspect and (rests or (only_promising and not promising)):
                 continue
-            order = (not promising, bucket.turns, _cost(item))
+            if _case_key(item.failure) in under_way or item.suspect in suspected:
+                continue
+            # Silent failures go first. Among the unpromising, which never run out, they only break ties.
+            harm = Harm.of(item.failure.run.verdict, 0, deprecated=False)
+            turn = (harm, bucket.turns) if promising else (bucket.turns, harm)
+            order = (not item.suspect, not promising, *turn, _cost(item))
             if (best is None or order < best[0]) and is_ours(item.failure):
                 best = (order, bucket, place)
         if best is None:
@@ -89,15 +104,25 @@ class TriageQueue:
         return bucket.taken, self._is_promising(bucket, bucket.taken)
 
     def close(
-        self, failure: Failure, now: float, *, fruitful: bool = False, ended: bool = True
+        self,
+        failure: Failure,
+        now: float,
+        *,
+        fruitful: bool = False,
+        ended: bool = True,
     ) -> QueuedFailure:
-        """Ends the investigation of a failure that was taken. It was fruitful if it gave a new fault."""
+        """Ends the investigation of a failure that was taken. It was fruitful if it gave an unknown fault."""
         bucket = self._buckets[_key(failure)]
         item, bucket.taken = bucket.taken, None
         assert item is not None
+        if item.suspect:
+            bucket.asked.add(item.suspect)
+            bucket.waiting = [
+                each._replace(suspect="") if each.suspect == item.suspect else each for each in bucket.waiting
+            ]
         if fruitful:
             bucket.fruitless = 0
-        elif not item.audit:
+        elif not (item.audit or item.suspect):
             bucket.fruitless += 1
             if bucket.fruitless >= _PATIENCE:
                 rest = _FIRST_REST_SECONDS * 2 ** min(bucket.fruitless - _PATIENCE, 16)
@@ -111,7 +136,7 @@ class TriageQueue:
         for bucket in self._buckets.values():
             items, bucket.waiting = bucket.waiting, []
             for item in items:
-                if item.audit or not explained(item.failure):
+                if item.audit or item.cleared or not explained(item.failure):
                     bucket.waiting.append(item)
                 else:
                     removed.append(item.failure)
@@ -151,6 +176,16 @@ class TriageQueue:
         if len(self._repeats) > _REPEATS_KEPT:
             del self._repeats[next(iter(self._repeats))]
 
+    def _place(self, bucket: _Bucket) -> int:
+        """Which of a bucket's waiting failures is its next."""
+        for place, item in enumerate(bucket.waiting):
+            if item.suspect:
+                return place
+        if bucket.fruitless >= _PATIENCE:
+            # If the cheapest taught nothing, neither will the next cheapest, so the choice moves about.
+            return bucket.fruitless * 7 % len(bucket.waiting)
+        return next((n for n, each in enumerate(bucket.waiting) if self._is_promising(bucket, each)), 0)
+
     def _is_promising(self, bucket: _Bucket, item: QueuedFailure) -> bool:
         """Whether a failure is likely to be a new fault.
 
@@ -158,8 +193,8 @@ class TriageQueue:
         """
         failure = item.failure
         slow = failure.run.verdict is Verdict.HANG and failure.environment.on_gpu
-        is_repeat = not failure.regressed and _case_key(failure) in self._repeats
-        return not (item.audit or bucket.fruitless or slow or is_repeat)
+        is_repeat = not failure.regressed and (item.familiar or _case_key(failure) in self._repeats)
+        return not (item.audit or item.suspect or bucket.fruitless or slow or is_repeat)
 
     def _open(self, environment: str | None) -> Iterator[_Bucket]:
         for key, bucket in self._buckets.items():

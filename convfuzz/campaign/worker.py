@@ -22,9 +22,10 @@ from convfuzz.records.environment import Environment
 from convfuzz.records.finding import Finding
 from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.targets.spec import TargetSpec
 from convfuzz.triage.baseline import require_two_builds, spared_by
-from convfuzz.triage.investigate import Dismissed, investigate
+from convfuzz.triage.investigate import UNRECOGNIZED, Dismissed, investigate
 from convfuzz.triage.replay import replay_finding
 
 
@@ -34,6 +35,7 @@ class Worker:
     def __init__(self, setup: WorkerSetup) -> None:
         self._setup = setup
         self._findings: dict[str, Finding] = {}
+        self._shipped = ShippedFaults()
         self._triage_sandboxes: dict[TargetSpec, Sandbox] = {}
         self._batches: BatchRunner | None = None
         self._sandbox = self._new_sandbox(setup.spec)
@@ -76,6 +78,8 @@ class Worker:
             for digest, packed in item.tensors:
                 tensors.unpack(digest, packed)
             self._findings.update((finding.id, finding) for finding in item.findings)
+            if item.shipped:
+                self._shipped = ShippedFaults(item.shipped)
             if item.findings and self._batches is not None:
                 self._batches.learn(item.findings)
 
@@ -95,13 +99,15 @@ class Worker:
         clear: Callable[[Sandbox], None] = Sandbox.restart
         try:
             spared = spared_by(baseline, run) if baseline else None
+            known, admits = list(self._findings.values()), spared or bool
             outcome = investigate(
-                sandbox, task.failure, list(self._findings.values()), task.seconds, spared or bool
+                sandbox, task.failure, known, task.seconds, admits, self._shipped, minimizes=task.minimizes
             )
-            if isinstance(outcome, Finding) and outcome.id in self._findings and not is_heavy(run.case):
+            is_stored = isinstance(outcome, Finding) and outcome.id in self._findings
+            if (is_stored or not task.minimizes) and not is_heavy(run.case):
                 # Explaining a small case takes less time than a restart, and leaves little memory behind.
                 to_clear = []
-            elif isinstance(outcome, Finding) and not outcome.history:
+            elif outcome is UNRECOGNIZED or (isinstance(outcome, Finding) and not outcome.history):
                 clear = Sandbox.rest
         finally:
             for each in to_clear:

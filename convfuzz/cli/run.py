@@ -64,6 +64,14 @@ def command(
     baseline: BaselineOption = None,
     fail_on: FailOnOption = None,
     min_cases: Annotated[int | None, typer.Option(min=1, help="Exit 2 if fewer cases ran.")] = None,
+    shipped: Annotated[
+        bool | None,
+        typer.Option(
+            "--shipped/--no-shipped",
+            help="Recognize the faults that come with convfuzz, instead of minimizing them again.",
+            show_default="shipped",
+        ),
+    ] = None,
     target: TargetOption = None,
     library: LibraryOption = None,
     location: CorpusOption = DEFAULT_CORPUS,
@@ -98,6 +106,7 @@ def command(
         min_cases=min_cases,
         address=address,
         workers=workers,
+        shipped=shipped,
     )
     output, prepared = Output(as_json), prepare(asked, location, warn)
     named = spelled(target=prepared.setup.spec.option if target else None, library=library)

@@ -46,6 +46,7 @@ class Request(NamedTuple):
     min_cases: int | None = None
     address: str | None = None
     workers: int | None = None
+    shipped: bool | None = None
 
 
 class Watcher(ProgressListener, Protocol):
@@ -92,6 +93,8 @@ def prepare(asked: Request, location: str, notice: Callable[[str], None]) -> Pre
     corpus = Corpus.open(location, write=True)
     spec, baseline = _builds(labels if asked.resume else corpus.targets(), spec, asked.baseline)
     state.options.target, state.options.has_baseline = spec.label, baseline is not None
+    if asked.shipped is not None:
+        state.options.with_shipped = asked.shipped
     setup = WorkerSetup(spec, config, state.options.seed, state.options.offered, baseline)
     texts = given.lines if given else [config.text]
     digests = sorted({digest for text in texts for digest in _OWN_TENSORS.findall(text)})

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from convfuzz.corpus import upgrades
 from convfuzz.corpus.marks import covering_marks
-from convfuzz.corpus.store import Corpus, no_collection
+from convfuzz.corpus.store import SHIPPED, Corpus, no_collection
 from convfuzz.errors import UserError, suggest
 from convfuzz.history.history import History
 from convfuzz.records.fault import Fault, Hits, MarkState
 from convfuzz.records.kind import Kind
 from convfuzz.records.run import best_rank
 from convfuzz.sameness.grouping import Grouping
+from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.words import counted, some
 
 # With more faults than this, a message doesn't name them all.
@@ -35,10 +37,17 @@ def faults(corpus: Corpus) -> list[Fault]:
             hits=_total([hits[id] for id in fault.ids if id in hits]),
             marks={id: marks[id] for id in fault.ids if id in marks},
             hit_ranks={id: hits[id].best_rank for id in fault.ids if id in hits},
+            known=shipped_faults().name(fault),
         )
         for fault in grouped.described()
     ]
     return sorted(found, key=_order)
+
+
+@cache
+def shipped_faults() -> ShippedFaults:
+    """Those that come with convfuzz, but for the withdrawn."""
+    return ShippedFaults(each for each in grouping(Corpus.open(SHIPPED)).described() if not each.withdrawn)
 
 
 @no_collection()

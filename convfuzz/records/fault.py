@@ -104,6 +104,8 @@ class Fault:
     """The findings whose smallest cases lie outside the library's documented support."""
     hit_ranks: Mapping[str, int | None] = field(default_factory=dict, hash=False)
     """For each finding's id, the best rank among its own hits."""
+    known: str | None = None
+    """The id of the shipped fault that it is."""
 
     @property
     def id(self) -> str:

@@ -47,7 +47,10 @@ class Finding:
     manner: str = ""
     """For a function, how its result is off whatever the data, such as "off by 1 in every element"."""
     links: tuple[Link, ...] = ()
-    """To the earlier findings that an experiment or a region showed to have this one's cause."""
+    """To the earlier findings that an experiment or a region showed to have this one's cause.
+
+    Also to the shipped fault that it is, or from those that were ruled out. The corpus may lack these.
+    """
     signature: Signature | None = None
     """None until `sameness.signing` has given it one, with its keys. Neither changes after that."""
     keys: tuple[LinkKey, ...] = ()

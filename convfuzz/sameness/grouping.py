@@ -16,6 +16,13 @@ from convfuzz.sameness.standing import lies_outside, standing
 _SAME_SIGNATURE = ("the same signature", LinkSource.SIGNATURE)
 
 
+def joining_keys(finding: Finding) -> list[Hashable]:
+    """Findings that share one of these are one fault: the signature, and then each key."""
+    signature = finding.signature
+    assert signature
+    return [signature, *((signature.target, signature.kind, key) for key in finding.keys)]
+
+
 @dataclass
 class _Group:
     ids: list[str]
@@ -60,21 +67,20 @@ class Grouping:
 
     def add(self, finding: Finding) -> bool:
         """Adds a finding, or new contents for one. Tells whether there is now one fault more."""
-        signature = finding.signature
-        assert signature
         before, earlier = self._count, self.findings.get(finding.id)
         self.findings[finding.id] = replace(finding, found_at=earlier.found_at) if earlier else finding
         if not earlier:
             group = self._group_of(finding.id)
             self._count += not group.found
             group.found += 1
-        for key in (None, *finding.keys):
-            holders = self._holders[(signature.target, signature.kind, key) if key else signature]
+        for key, joining in zip((None, *finding.keys), joining_keys(finding), strict=True):
+            holders = self._holders[joining]
             why = (reason_of(key), LinkSource.SAMPLES) if key else _SAME_SIGNATURE
             if not any(self._join(Link(each, finding.id, *why, at=finding.found_at)) for each in holders):
                 holders.append(finding.id)
         for link in finding.links:
-            self._join(link)
+            if link.joins:
+                self._join(link)
         return self._count > before
 
     def are_one(self, id: str, other: str) -> bool:

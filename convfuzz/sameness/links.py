@@ -102,6 +102,12 @@ def _across_engines(known: Known) -> Iterator[tuple[object, ...]]:
             yield "needs", *need_texts(needs)
 
 
+def spans_engines(known: Known) -> bool:
+    """Whether a finding with the same symptom and needs on any other engine would be linked to this one."""
+    is_defect = known.standing.kind is Kind.DEFECT and known.run.verdict is not Verdict.IMPRECISE
+    return is_defect and any(_across_engines(known))
+
+
 def contains(wide: Known, narrow: Known) -> bool:
     """Whether the second finding lies in the first one's region, on an engine that has the first."""
     if wide.finding.history or narrow.finding.history or wide.standing.kind is Kind.WITHDRAWN:

@@ -59,6 +59,14 @@ class Known:
         return bool(distinctive(self.core))
 
     @cached_property
+    def failing_engines(self) -> set[str]:
+        """The families of all that were seen to fail so, those that only hand the case on included."""
+        return self.engines | {self.family(plan.engine) for plan in self.finding.plans}
+
+    def has_engine(self, engine: str) -> bool:
+        return self.family(engine) in self.failing_engines
+
+    @cached_property
     def values(self) -> dict[str, list[Value]]:
         return values_by_need(self.run.case)
 
@@ -179,19 +187,25 @@ class Matcher:
     def explaining(self, run: Run) -> Finding | None:
         return next((known.finding for known in self.candidates(run)), None)
 
-    def resembles(self, run: Run) -> bool:
-        """Whether a finding with a distinctive need would explain the run, were it on that run's engine."""
+    def resembled(self, run: Run) -> Iterator[Known]:
+        """The findings with a distinctive need that would explain the run, were they on its engine."""
         alike = self._distinctive[run.verdict]
         values = values_by_need(run.case) if alike else {}
-        return any(each.explains(run, values) for each in alike)
+        return (each for each in alike if each.explains(run, values))
 
     def candidates(self, run: Run) -> Iterator[Known]:
         """Those with the most needs first."""
-        if bucket := self._by_engine.get((run.case.op, self._family(run.engine))):
+        if bucket := self.on_engine(run):
             values = values_by_need(run.case)
             yield from (known for known in bucket if known.explains(run, values))
 
+    def on_engine(self, run: Run) -> list[Known]:
+        """All the findings of the run's pass and engine."""
+        return self._by_engine.get((run.case.op, self._family(run.engine)), [])
+
     def _buckets(self, known: Known) -> list[list[Known]]:
-        engines = known.engines | {known.family(plan.engine) for plan in known.finding.plans}
         distinctive = [self._distinctive[known.run.verdict]] if known.is_distinctive else []
-        return [*(self._by_engine[known.run.case.op, engine] for engine in engines), *distinctive]
+        return [
+            *(self._by_engine[known.run.case.op, engine] for engine in known.failing_engines),
+            *distinctive,
+        ]

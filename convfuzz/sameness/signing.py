@@ -1,7 +1,7 @@
 """Gives a new finding its signature, keys and links. They are stored with it, and never worked out again."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from convfuzz.records.finding import Finding
@@ -28,7 +28,7 @@ class Signer:
 
     def sign(self, known: Known) -> Finding:
         """A finding that was signed before keeps its signature, its keys and its original case."""
-        finding, regions = known.finding, []
+        finding = known.finding
         if first := self._signed.get(finding.id):
             every = {(each.one, each.other): each for each in (*finding.links, *first.links)}
             merged = tuple(every.values())
@@ -36,14 +36,18 @@ class Signer:
                 finding, original=first.original, signature=first.signature, keys=first.keys, links=merged
             )
         signed = replace(finding, signature=signature_of(known), keys=links.link_keys(known))
+        return self._keep(known, replace(signed, links=(*finding.links, *self.region_links(known))))
+
+    def region_links(self, known: Known) -> Iterator[Link]:
+        """From each earlier finding that lies in this one's region, or in whose region this one lies."""
+        finding = known.finding
         for other in dict.fromkeys(each for alike in self._alike(known) for each in alike.values()):
             for wide, narrow in ((other, known), (known, other)):
                 if links.contains(wide, narrow):
                     reason = f"{narrow.finding.id} has all that {wide.finding.id} needs, on one engine"
                     ends = other.finding.id, finding.id
-                    regions.append(Link(*ends, reason, LinkSource.SAMPLES, at=finding.found_at))
+                    yield Link(*ends, reason, LinkSource.SAMPLES, at=finding.found_at)
                     break
-        return self._keep(known, replace(signed, links=(*finding.links, *regions)))
 
     def _keep(self, known: Known, signed: Finding) -> Finding:
         self._signed[signed.id] = signed

@@ -30,26 +30,52 @@ def explain(sandbox: Sandbox, run: Run, findings: Iterable[Finding]) -> Finding 
 
 
 def ask_known(
-    sandbox: Sandbox, run: Run, findings: Iterable[Finding], admits: Callable[[Case], bool] = bool
+    sandbox: Sandbox,
+    run: Run,
+    findings: Iterable[Finding],
+    admits: Callable[[Case], bool] = bool,
+    campaign: str = "",
 ) -> Explained:
-    """Tests the findings in whose regions a run lies, in a few runs each, if it `admits` their cases.
+    """Tests the stored findings in whose regions a run lies, in a few runs each.
+
+    One that this `campaign` has found on this build is known to fail here, which spares a run of its case.
+    """
+    here = sandbox.environment
+    usable = (each for each in findings if each.environment.target == here.target and not each.history)
+    matcher = Matcher(each for each in usable if each.run.case.op is run.case.op)
+
+    def recurring(known: Known, _: Run) -> Finding | None:
+        finding = known.finding
+        if campaign and (finding.campaign, finding.environment.id) == (campaign, here.id):
+            return finding
+        recurred = _recurs(sandbox, finding)
+        return replace(finding, run=recurred) if recurred else None
+
+    return ask_suspects(sandbox, run, matcher.candidates, recurring, admits)
+
+
+def ask_suspects(
+    sandbox: Sandbox,
+    run: Run,
+    suspects: Callable[[Run], Iterable[Known]],
+    failing_here: Callable[[Known, Run], Finding | None],
+    admits: Callable[[Case], bool],
+) -> Explained:
+    """The first suspect that fails here and whose cure cures the run's case, if it `admits` their cases.
 
     A case that still fails without a finding's needs has another fault too, and that one is followed.
     """
-    place = sandbox.environment.target, run.case.op
-    usable = (each for each in findings if (each.environment.target, each.run.case.op) == place)
-    matcher = Matcher(each for each in usable if not each.history)
     asked: set[str] = set()
     for _ in range(_MOST_ASKED):
-        fresh = (each for each in matcher.candidates(run) if each.finding.id not in asked)
+        fresh = (each for each in suspects(run) if each.finding.id not in asked)
         if (known := next((each for each in fresh if admits(each.run.pinned)), None)) is None:
             break
         asked.add(known.finding.id)
-        if (recurred := _recurs(sandbox, known.finding)) is None:
+        if (finding := failing_here(known, run)) is None:
             continue
         remaining = fails_when_cured(sandbox, known, run)
         if remaining is None or not admits(remaining.pinned):
-            return Explained(run, replace(known.finding, run=recurred))
+            return Explained(run, finding)
         run = remaining
     return Explained(run)
 

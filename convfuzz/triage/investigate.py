@@ -12,6 +12,7 @@ from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
 from convfuzz.sameness.needs import values_by_need
+from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.sameness.standing import promises_of, stays_inside
 from convfuzz.triage.baseline import CaseFilter
 from convfuzz.triage.confirm import (
@@ -28,18 +29,20 @@ from convfuzz.triage.explain import ask_known
 from convfuzz.triage.knobs import plainest_plan
 from convfuzz.triage.manner import manner_of
 from convfuzz.triage.minimize import build_up, minimize
+from convfuzz.triage.recognize import Recognizer
 from convfuzz.triage.retest import SEEDS, Retester
 from convfuzz.triage.sampling import RegionSampler
 from convfuzz.triage.siblings import engine_behind, kernels_and_twins, other_plans
 from convfuzz.triage.variants import spread, spread_from, told_apart
 
-__all__ = ["Dismissed", "investigate"]
+__all__ = ["UNRECOGNIZED", "Dismissed", "investigate"]
 
 # How many earlier stages of the minimization are tried when the last doesn't recur in a fresh process.
 _STEPS_BACK = 3
 # The shares of an investigation's seconds for each step after minimizing.
 _REGION_SHARE, _PICKED_SHARE, _LINKS_SHARE = 1 / 2, 1 / 10, 1 / 5
 _NOT_SHOWN = Dismissed("its smallest case didn't recur in a fresh process")
+UNRECOGNIZED = Dismissed("no shipped fault explains it")
 
 
 def investigate(
@@ -48,21 +51,31 @@ def investigate(
     known: Sequence[Finding] = (),
     seconds: float = 60.0,
     admits: CaseFilter = bool,
+    shipped: ShippedFaults | None = None,
+    *,
+    minimizes: bool = True,
 ) -> Finding | Dismissed:
-    """The finding that a failure shows. It is one of `known` if a few runs say that one explains it.
+    """The finding that a failure shows. It is one of `known` or `shipped` if a few runs say so.
 
     Minimizing stops after `seconds`, with the smallest case so far; the rest takes up to as long again.
-    The finding's case is one that it `admits`.
+    The finding's case is one that it `admits`. Unless it `minimizes`, any other failure is `UNRECOGNIZED`.
     """
     first = engine_behind(sandbox, failure.run) or failure.run
     # Whoever asks about a finding's own case wants it smaller still.
     again = any(each.run == failure.run for each in known)
-    run, explaining = ask_known(sandbox, first, () if again else known, admits)
+    run, explaining = ask_known(sandbox, first, () if again else known, admits, failure.campaign)
     if explaining and explaining.environment.id == sandbox.environment.id:
         return _having_met(sandbox, explaining, failure.run, seconds) if run is first else explaining
     # Engines and regions differ between environments, so a finding from another is looked at anew.
-    start = explaining.run if explaining else run
-    finding = _new_finding(sandbox, start, failure, known, seconds, admits)
+    recognizer = Recognizer(sandbox, shipped or ShippedFaults(), known, admits)
+    if explaining:
+        start, recognized = explaining.run, recognizer.carried_over(explaining, run)
+    else:
+        run, recognized = recognizer.ask(run)
+        start = run
+    if not (recognized or minimizes):
+        return UNRECOGNIZED
+    finding = recognized or _new_finding(sandbox, start, failure, known, seconds, admits)
     if isinstance(finding, Dismissed):
         return finding
     if explaining:
@@ -73,7 +86,10 @@ def investigate(
         if isinstance(wider, Dismissed):
             break
         finding, run = spread_from(found[0], wider), found[1]
-    return _having_met(sandbox, finding, failure.run, seconds) if run is first else finding
+    finding = recognizer.linked(finding)
+    if run is not first:
+        return finding
+    return _having_met(sandbox, finding, failure.run, 0 if recognized else seconds)
 
 
 def _new_finding(
@@ -103,12 +119,15 @@ def _new_finding(
 
 
 def _having_met(sandbox: Sandbox, finding: Finding, run: Run, seconds: float) -> Finding:
-    """The finding with what one more of its failing runs says of the plans that the library picks."""
+    """The finding with what one more of its failing runs says of the plans that the library picks.
+
+    With no `seconds` it runs nothing.
+    """
     if run.plan.traits.delegates and run.engine not in (plan.engine for plan in finding.plans):
         finding = replace(finding, delegates=(*finding.delegates, run.plan))
     held = (finding.run, finding.picked, *finding.siblings)
     slow = finding.history or run.verdict is Verdict.HANG
-    if not slow and by_rank(run) < min(map(by_rank, filter(None, held))):
+    if seconds and not slow and by_rank(run) < min(map(by_rank, filter(None, held))):
         retester = Retester(sandbox, run, seconds=seconds * _PICKED_SHARE)
         if (again := retester.rerun()).same and again.run:
             finding = replace(finding, picked=shrink_picked(retester, finding, again.run))

@@ -98,7 +98,10 @@ class Retester:
 
     def rerun(self) -> Retest:
         """The followed case itself, which `retest` takes on trust."""
-        return self._judge(self._run(self.followed.pinned))
+        for _ in range(self._tries):
+            if (retest := self._judge(self._run(self.followed.pinned))).status is not SampleStatus.PASSES:
+                break
+        return retest
 
     def _may_be_luck(self, outcome: Retest) -> bool:
         """Terms that cancel make a check inconclusive, and a zero can hide a wrong value."""

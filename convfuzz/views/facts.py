@@ -30,6 +30,7 @@ def fault_record(fault: Fault) -> dict[str, Any]:
     """A fault's line of JSON."""
     return {
         "id": fault.id,
+        "known": fault.known,
         **run_record(fault.smallest.run),
         "target": fault.target,
         "kind": fault.kind,

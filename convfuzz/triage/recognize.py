@@ -1,0 +1,190 @@
+"""Shows in a few runs on this build that a failure is a shipped fault, which spares minimizing it again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from convfuzz.case.axes import parameters, varied
+from convfuzz.case.case import Case
+from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
+from convfuzz.records.link import Link
+from convfuzz.records.plan import plan_of
+from convfuzz.records.region import Region
+from convfuzz.records.run import Run, Verdict, best_rank
+from convfuzz.regions.parameters import is_heavy
+from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.matching import Known, Matcher
+from convfuzz.sameness.shipped_faults import ShippedFaults
+from convfuzz.sameness.signing import Signer
+from convfuzz.triage.baseline import CaseFilter
+from convfuzz.triage.confirm import Confirmed, second_check_agrees
+from convfuzz.triage.explain import Explained, ask_suspects
+from convfuzz.triage.retest import Retest, Retester
+from convfuzz.triage.siblings import kernels_and_twins, other_plans
+
+# So many shipped findings are run to see whether the fault that a new finding is like fails here at all.
+_MOST_TRIED = 3
+
+
+class Recognizer:
+    """`known` are the findings that are stored already. A finding's case is one that it `admits`."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        shipped: ShippedFaults,
+        known: Sequence[Finding] = (),
+        admits: CaseFilter = bool,
+    ) -> None:
+        self._sandbox, self._shipped, self._admits = sandbox, shipped, admits
+        self._here = sandbox.environment
+        self._seen_here = {each.id: each for each in known if each.environment.id == self._here.id}
+        self._stored = frozenset(self._seen_here)
+
+    def ask(self, run: Run) -> Explained:
+        """What the shipped faults say of a failing run. Its finding is one of this build, to be stored."""
+        return ask_suspects(self._sandbox, run, self._suspects, self._explaining, self._admits)
+
+    def fault_id(self, run: Run) -> str | None:
+        """The id of the shipped fault that explains a failing run."""
+        finding = self.ask(run).finding
+        fault = self._shipped.shown_to_be(finding) if finding else None
+        return fault.id if fault else None
+
+    def carried_over(self, finding: Finding, run: Run) -> Finding | None:
+        """Another build's finding of a shipped fault as it is on this build, where it explains `run`."""
+        return self._explaining(Known(finding), run) if self._shipped.shown_to_be(finding) else None
+
+    def linked(self, finding: Finding) -> Finding:
+        """A newly minimized finding, with what runs on this build say of the shipped faults that it is like.
+
+        A shipped fault that can't be seen to fail here is ruled out.
+        """
+        if finding.id in self._stored or self._shipped.shown_to_be(finding):
+            return finding
+        alike = {each.id: each for each in self._shipped.alike(Signer().sign(Known(finding)))}
+        faults = {self._shipped.fault_of[id].id: self._shipped.fault_of[id] for id in alike}
+        for fault in filter(None, map(self._shipped.shown_to_be, self._seen_here.values())):
+            if fault.id in faults:
+                return _as_part_of(fault, finding)
+        affordable = (each for each in alike.values() if _is_affordable(each, finding.run))
+        for other in islice(affordable, _MOST_TRIED):
+            if self._try(other, other.run.pinned).same:
+                return _as_part_of(self._shipped.fault_of[other.id], finding)
+        reason = f"that shipped fault wasn't seen to fail on {self._here.label}"
+        ruled_out = (Link(id, finding.id, reason, joins=False) for id in faults)
+        return replace(finding, links=(*finding.links, *ruled_out))
+
+    def _suspects(self, run: Run) -> Iterator[Known]:
+        suspects = self._shipped.suspects(self._here.target, run)
+        return (each for each in suspects if _is_affordable(each.finding, run))
+
+    def _explaining(self, known: Known, run: Run) -> Finding | None:
+        """The finding as it is on this build, on a plan with which it covers the failing run's engine."""
+        for case in _smallest_cases(known, run):
+            stored_id = replace(known.finding, run=_on(known.run, case)).id
+            if (found := self._seen_here.get(stored_id)) is None:
+                retest = self._try(known.finding, case)
+                if retest.sound and plan_of(case).engine == run.engine:
+                    return None
+                if retest.same and retest.run and (found := self._surveyed(known, retest.run, run)) is None:
+                    return None
+            if found and Matcher([found]).explaining(run):
+                self._seen_here[found.id] = found
+                return found
+        return None
+
+    def _try(self, finding: Finding, case: Case) -> Retest:
+        """Whether a case fails as the finding's did, on the plan that it names."""
+        tries = Confirmed(finding.run, finding.recurred, finding.attempts).tries
+        return Retester(self._sandbox, _on(finding.run, case), finding.history, tries).rerun()
+
+    def _surveyed(self, known: Known, smallest: Run, run: Run) -> Finding | None:
+        """The finding with this build's plans and kernels, unless the fault has other bounds here."""
+        shipped, sandbox = known.finding, self._sandbox
+        if not (second_check_agrees(smallest) and self._admits(smallest.pinned)):
+            return None
+        if (region := self._region(known, smallest)) is None:
+            return None
+        confirmed = Confirmed(smallest, shipped.recurred, shipped.attempts)
+        siblings, agreeing = ((), ()) if is_heavy(smallest.case) else other_plans(sandbox, confirmed, region)
+        kernels, twins = kernels_and_twins(sandbox, smallest)
+        finding = Finding(
+            smallest,
+            run.pinned,
+            self._here,
+            *((shipped.recurred, shipped.attempts) if shipped.flaky else (1, 1)),
+            region=region,
+            siblings=siblings,
+            agreeing=agreeing,
+            kernels=kernels,
+            twins=twins,
+            best_rank=best_rank(each.rank for each in (smallest, *siblings)),
+            manner=shipped.manner,
+            signature=shipped.signature if smallest.pinned == shipped.run.pinned else None,
+            beyond=shipped.beyond,
+        )
+        fault = self._shipped.shown_to_be(shipped)
+        assert fault
+        return _as_part_of(fault, finding)
+
+    def _region(self, known: Known, smallest: Run) -> Region | None:
+        """The stored region, with the neighbours that pass here too. None if one of them fails alike.
+
+        On an engine that was never seen to have the fault, a neighbour must be seen to pass.
+        """
+        region, retester = known.finding.region, Retester(self._sandbox, smallest)
+        neighbours = list(_neighbours(known, smallest))[: 1 if is_heavy(smallest.case) else None]
+        by_chance = smallest.verdict is Verdict.IMPRECISE or known.finding.flaky
+        passing: list[Case] = []
+        for neighbour in neighbours:
+            retest = retester.retest(neighbour, seeds=1)
+            if retest.same and not by_chance:
+                return None
+            passing += filter(None, [retest.sound])
+        if not (passing or known.has_engine(smallest.engine)):
+            return None
+        is_retyped = smallest.case.dtype != known.run.case.dtype
+        sweeps = tuple(each for each in region.sweeps if not (is_retyped and each.parameter == "dtype"))
+        return Region(sweeps, tuple(passing), limit=region.limit)
+
+
+def _on(run: Run, case: Case) -> Run:
+    """The run, had it been of this case and of the plan that it names."""
+    return replace(run, case=case.replace(plan=None), plan=plan_of(case))
+
+
+def _is_affordable(finding: Finding, run: Run) -> bool:
+    """A shipped giant is run only for a giant's failure, which shows that there is room for one."""
+    return is_heavy(run.case) or not is_heavy(finding.run.case)
+
+
+def _smallest_cases(known: Known, run: Run) -> list[Case]:
+    """The finding's case on its own plan, and then on the run's: builds differ in their engines and knobs."""
+    own = [known.run] if known.has_engine(run.engine) else []
+    siblings = [each for each in known.finding.siblings if each.engine == run.engine]
+    alike = [each for each in siblings if each.case.dtype == run.case.dtype] or siblings
+    stored = [each.pinned for each in (*own, *alike[:1])]
+    case = (alike[0] if alike else known.run).case
+    moved = [case.replace(plan=plan) for plan in (run.plan, run.engine) if plan]
+    return list(dict.fromkeys([*stored, *moved]))
+
+
+def _neighbours(known: Known, smallest: Run) -> Iterator[Case]:
+    """The cases that passed beside the finding's, as they are beside `smallest` and on its plan."""
+    if smallest.pinned == known.run.pinned:
+        yield from known.finding.region.passing
+        return
+    before = parameters(known.run.case)
+    for case in known.finding.region.passing:
+        changes = {name: value for name, value in parameters(case).items() if before.get(name) != value}
+        if changes and (moved := varied(smallest.pinned, changes)):
+            yield moved
+
+
+def _as_part_of(fault: Fault, finding: Finding) -> Finding:
+    """The link names the shipped fault, and so also joins its findings in a corpus that lacks the others."""
+    reason = f"it is the shipped fault {fault.id}, which fails on {finding.environment.label}"
+    links = (Link(fault.id, finding.id, reason),) if finding.id != fault.id else ()
+    return replace(finding, links=(*finding.links, *links))
