@@ -28,6 +28,9 @@ _BOOT = (
 )
 # A case's `threads` key decides how many threads a target gets.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# An idle OpenMP thread spins for milliseconds by default, on a core that its partner or another worker needs.
+# This many turns still let a launch's threads start together: without any, races stay hidden.
+_SHORT_SPIN = {"GOMP_SPINCOUNT": "10000"}
 _TICK_SECONDS = 0.05
 # Time in which this process itself didn't run, as on a frozen node, doesn't count toward a hang.
 _LONGEST_TICK = 0.5
@@ -45,7 +48,7 @@ class SandboxDied(Exception):
 class Process:
     def __init__(self, spec: TargetSpec, environment: Mapping[str, str]) -> None:
         self._spec = spec
-        self._variables = {**os.environ, **_ONE_THREAD, **environment}
+        self._variables = {**_SHORT_SPIN, **os.environ, **_ONE_THREAD, **environment}
         self._status = SharedStatus()
         self._output = OutputTail()
         self._zygote: tuple[subprocess.Popen[bytes], socket.socket] | None = None
