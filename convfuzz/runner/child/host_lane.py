@@ -1,93 +1,24 @@
 """The lane for targets that work in host memory."""
 
-import ctypes
-import mmap
 from collections.abc import Sequence
 
 import numpy as np
 
 from convfuzz.case.case import Case
-from convfuzz.case.formats import Array, numpy_type
+from convfuzz.case.formats import Array
 from convfuzz.case.kinds import Role
 from convfuzz.case.placement import Placement
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation, bits_of
-from convfuzz.oracle.judge import Observation, Stray
+from convfuzz.oracle.judge import Observation
+from convfuzz.runner.child.guarded import Guarded, PageMap
 from convfuzz.runner.floating import float_environment_restored
-from convfuzz.runner.lane import AROUND_WORKSPACE, REFUSALS, Lane, Launch, LaunchResult, guard_word, stray
+from convfuzz.runner.lane import AROUND_WORKSPACE, REFUSALS, Lane, Launch, LaunchResult, guard_word
 from convfuzz.runner.status import Phase, SharedStatus
 from convfuzz.targets.base import GARBAGE
 
-# The bytes of each guard: so many that a long overrun still lands in memory that nothing else uses.
-_GUARD = 2**20
-# Beyond the guards lie so many bytes that fault when touched. They take no memory.
-_FENCE = 2**24
-# A mapping has this much room to spare, so that most cases fit in the last one's.
-_SPARE = 2**18
 # The reference and the comparison keep about this many bytes for each element of each tensor.
 _BYTES_PER_ELEMENT = 128
-_PROT_NONE = 0
-_LIBC = ctypes.CDLL(None)
-_LIBC.memcmp.argtypes = _LIBC.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
-
-
-class _Guarded:
-    """One buffer between guards, in a mapping of its own whose ends fault when touched."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._memory: Array = np.empty(0, np.uint8)
-        self._start = self._end = self._word = self.address = 0
-        self._is_intact = False
-        """Whether the guards were seen to be untouched since they were laid."""
-
-    def lay(self, size: int, offset: int, word: int) -> Array:
-        """Fills the guards and the buffer with a word of two bytes, and returns the buffer."""
-        needed = 2 * _GUARD + offset + size
-        if not needed <= len(self._memory) <= needed + 4 * _SPARE:
-            self._memory, self._is_intact = _map(needed), False
-        stale = slice(self._start // 2, self._end // 2 + 1)
-        self._memory.view("<u2")[stale if self._is_intact and word == self._word else slice(None)] = word
-        self._start, self._end = _GUARD + offset, _GUARD + offset + size
-        self.address, self._word, self._is_intact = self._memory.ctypes.data + self._start, word, False
-        return self._memory[self._start : self._end]
-
-    def view(self, placement: Placement) -> Array:
-        dtype = numpy_type(placement.dtype)
-        return np.ndarray(placement.shape, dtype, self._memory, self._start, placement.byte_strides)
-
-    def strays(self) -> list[Stray]:
-        found = self._strays_in("before", 0, self._start)
-        found += self._strays_in("past", self._end, len(self._memory))
-        self._is_intact = not found
-        return found
-
-    def strays_in_gaps(self, placement: Placement) -> list[Stray]:
-        """Wipes the tensor's elements, after which anything but the guards' word lies in a gap."""
-        filler = (self._word.to_bytes(2, "little") * 4)[: placement.dtype.itemsize]
-        bits_of(self.view(placement))[...] = int.from_bytes(filler, "little")
-        return self._strays_in("inside", self._start, self._end)
-
-    def _strays_in(self, side: str, start: int, end: int) -> list[Stray]:
-        guard, at = self._memory[start:end], self.address - self._start + start
-        pair = self._word.to_bytes(2, "big" if start % 2 else "little")
-        # Memory that equals itself two bytes on repeats its first two. No test in NumPy is as quick.
-        if guard[:2].tobytes() == pair and not _LIBC.memcmp(at, at + 2, len(guard) - 2):
-            return []
-        written = np.flatnonzero(guard != np.resize(np.frombuffer(pair, np.uint8), len(guard)))
-        return [stray(side, self.name, len(guard), len(written), int(written[0]), int(written[-1]))]
-
-
-def _map(size: int) -> Array:
-    size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE + _SPARE
-    try:
-        mapping = mmap.mmap(-1, size + 2 * _FENCE, flags=mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise MemoryError(str(error)) from None
-    whole = np.frombuffer(mapping, np.uint8)
-    for fence in (whole.ctypes.data, whole.ctypes.data + _FENCE + size):
-        _LIBC.mprotect(fence, _FENCE, _PROT_NONE)
-    return whole[_FENCE:-_FENCE]
 
 
 class HostLane(Lane):
@@ -96,8 +27,9 @@ class HostLane(Lane):
     def __init__(self, status: SharedStatus, budget: int) -> None:
         self._status = status
         self._budget = budget
-        self._tensors = {role: _Guarded(str(role)) for role in Role}
-        self._workspace = _Guarded("the workspace")
+        pages = PageMap()
+        self._tensors = {role: Guarded(str(role), pages) for role in Role}
+        self._workspace = Guarded("the workspace", pages)
         self._expectation: Expectation | None = None
         self._outcomes: list[LaunchResult] = []
         self._placements: dict[Role, Placement] = {}
