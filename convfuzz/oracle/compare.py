@@ -1,6 +1,7 @@
 """Compares a result on the host with the reference. `kernels.cu` does the same on the GPU."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -55,16 +56,11 @@ class Expectation:
         else:
             poison = np.array(FORMATS[result.dtype].poison, f"u{result.dtype.itemsize}")
             self.before = np.broadcast_to(poison.view(numpy_type(result.dtype)), result.shape)
-        a, b = (self.inputs[role].astype(np.float64) for role in case.factors)
         self._profile = profile(case)
-        self._norm = float(
-            np.linalg.norm(a / self._profile.a.peak) * np.linalg.norm(b / self._profile.b.peak)
-        )
-        self.expected = case.alpha * convolve(case, a, b)
-        self._size = np.abs(self.expected)
-        magnitude = convolve(case, np.abs(a), np.abs(b))
-        self._touched = magnitude != 0
-        self._scaled = abs(case.alpha) * magnitude
+        self._convolved = convolve(case, *self._factors())
+        if case.alpha != 1:
+            self._convolved *= case.alpha
+        self.expected = self._convolved
         self._added: Array | float = 0.0
         if case.beta:
             self._add(case.beta * self.before.astype(np.float64))
@@ -77,8 +73,36 @@ class Expectation:
         if FORMATS[case.out].saturates:
             finite = np.isfinite(self.expected)
             self.expected = np.where(finite, np.clip(self.expected, low, self._high), self.expected)
-            self._size = np.minimum(self._size, self._high)
         self._allowances: dict[tuple[Tolerance, Nonfinite], _Allowance] = {}
+
+    def _factors(self) -> list[Array]:
+        return [self.inputs[role].astype(np.float64) for role in self.case.factors]
+
+    @cached_property
+    def _magnitude(self) -> Array:
+        """Each element's sum of the sizes of its terms. Most exact results pass without it."""
+        return convolve(self.case, *map(np.abs, self._factors()))
+
+    @cached_property
+    def _touched(self) -> Array:
+        touched: Array = self._magnitude != 0
+        return touched
+
+    @cached_property
+    def _norm(self) -> float:
+        a, b = self._factors()
+        return float(np.linalg.norm(a / self._profile.a.peak) * np.linalg.norm(b / self._profile.b.peak))
+
+    @cached_property
+    def _largest_total(self) -> float:
+        """No element's terms and addends are larger in all."""
+        largest_term = abs(self.case.alpha) * self._profile.a.peak * self._profile.b.peak
+        return self.case.terms * largest_term + float(np.max(self._added))
+
+    @cached_property
+    def _has_terms(self) -> bool:
+        """True only if some element has a term that isn't zero."""
+        return bool(self._convolved.any())
 
     def _add(self, addend: Array) -> None:
         self.expected = self.expected + addend
@@ -87,12 +111,11 @@ class Expectation:
     @np.errstate(all="ignore")
     def compare(self, result: Array, limits: Limits, detailed: bool = True) -> Evidence | None:
         """The evidence; but None if the result plainly passes, being exact, and `detailed` is off."""
+        if not detailed and self._plainly_passes(result, limits):
+            return None
         got = result.astype(np.float64)
         strict = self._allowance(limits.strict, limits.nonfinite)
         touched = int(np.count_nonzero(self._touched))
-        plain = not detailed and self._profile.finite and is_conclusive(strict.sharp, touched)
-        if plain and np.array_equal(got, self.expected):
-            return None
         error = got - self.expected
         unchanged = bits_of(result) == bits_of(self.before)
         signalling = FORMATS[self.case.out].signalling
@@ -130,23 +153,33 @@ class Expectation:
             picture=_picture(wrong) if first else (),
         )
 
+    def _plainly_passes(self, result: Array, limits: Limits) -> bool:
+        if not (self._profile.finite and np.array_equal(result, self.expected)):
+            return False
+        # Where every bound is 0, every element that has a term is sharp.
+        if self._largest_total <= limits.strict.exact_below and self._profile.resolution and self._has_terms:
+            return True
+        sharp = self._allowance(limits.strict, limits.nonfinite).sharp
+        return is_conclusive(sharp, int(np.count_nonzero(self._touched)))
+
     def _allowance(self, tolerance: Tolerance, rule: Nonfinite) -> _Allowance:
         if (tolerance, rule) not in self._allowances:
             self._allowances[tolerance, rule] = self._derive(tolerance, rule)
         return self._allowances[tolerance, rule]
 
     def _derive(self, t: Tolerance, rule: Nonfinite) -> _Allowance:
-        total = self._scaled + self._added
-        bound = np.where(total <= t.sums_exact_below, 0.0, t.summation * total) + t.operands * self._scaled
+        scaled, size = abs(self.case.alpha) * self._magnitude, np.minimum(np.abs(self._convolved), self._high)
+        total = scaled + self._added
+        bound = np.where(total <= t.sums_exact_below, 0.0, t.summation * total) + t.operands * scaled
         bound += t.absolute + (t.norm_weight * np.fmin(self._norm, t.norm_cap) if t.norm_weight else 0.0)
-        parts = self._size + self._added
+        parts = size + self._added
         exact = total <= t.exact_below
         bound = np.where(exact, 0.0, bound + t.output * (parts + bound))
         free = ~exact & ~((total + bound < t.sum_largest) & (parts + bound < t.output_largest))
         if not self._profile.finite:
             free = np.where(self._nonfinite, rule is not Nonfinite.KEPT, free | (rule is Nonfinite.ANYWHERE))
         counts = (self._touched | self._profile.idle) & ~self._nonfinite
-        sharp = counts & ~free & (bound < np.maximum(self._size, self._profile.resolution))
+        sharp = counts & ~free & (bound < np.maximum(size, self._profile.resolution))
         return _Allowance(bound, free, int(np.count_nonzero(sharp)))
 
     def _outside(self, got: Array, error: Array, allowance: _Allowance) -> Array:

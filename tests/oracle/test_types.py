@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from varied_cases import typed_cases
+from varied_cases import typed_cases, varied_cases
 
 from convfuzz import Case
 from convfuzz.case import data
-from convfuzz.case.formats import FORMATS, numpy_type
+from convfuzz.case.formats import FORMATS, numpy_type, rounded
 from convfuzz.case.kinds import Role
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation, bits_of
@@ -148,3 +148,23 @@ def test_hoppers_fp8_sums_never_fail(dtype, kind):
 def test_fast_accumulation_fails_where_nobody_asked_for_it():
     case = Case.parse("fwd x=1x4096x2 w=2x4096x1 dtype=e4m3 out=f32 data=const:0.1")
     assert verdict(case, on_hopper(case, 4096)) == "imprecise"
+
+
+def test_the_quick_comparison_gives_the_verdict_of_the_detailed_one():
+    lines = (
+        f"{SMALL} density=0",
+        f"{SMALL} alpha=0 beta=1",
+        f"{SMALL} data=const:0",
+        "fwd x=1x1x4000 w=1x1x4000 dtype=bf16 data=const:1 compute=bf16",
+    )
+    cases = [*map(Case.parse, lines), *varied_cases(100), *typed_cases(100)]
+    seen = set()
+    for case in cases:
+        right = rounded(Expectation(case).expected, case.out)
+        off = right.copy()
+        bits_of(off).flat[-1] ^= 1 << (8 * off.itemsize - 2)
+        for result in (right, off):
+            quick = Expectation(case).compare(result, limits(case, FAST), detailed=False)
+            assert judge(Observation(quick))[0] == verdict(case, result, FAST), case
+            seen.add(verdict(case, result, FAST))
+    assert {"pass", "wrong", "inconclusive"} <= seen
