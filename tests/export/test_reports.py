@@ -44,7 +44,7 @@ def test_a_report_leads_with_its_condition_and_a_case_on_which_the_library_picks
 @pytest.mark.parametrize(
     ("id", "kind", "limit"),
     [
-        ("124cbe4af190", "missing refusal", "packed NHWC"),
+        ("124cbe4af190", "missing refusal", "only NHWC"),
         ("1afba9ad3495", "missing note", "REDUCED_PRECISION"),
     ],
 )

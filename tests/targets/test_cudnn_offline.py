@@ -360,7 +360,7 @@ def test_a_jit_build_lists_its_engines_unasked_and_borrows_none(tmp_path, monkey
         build = Build(str(tmp_path), process)
         plans = build.plans(HALF, Scope(unlisted=True))
         assert plans and all(plan.traits.compiled and plan.name.startswith("generic") for plan in plans)
-        with pytest.raises(Unsupported, match="only packed NHWC"):
+        with pytest.raises(Unsupported, match="only NHWC"):
             build.plans(f"fwd {SIZES}", Scope(unlisted=True))
         assert build.ask(cudnn_offline.loaded_late) == set()
 

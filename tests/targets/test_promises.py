@@ -63,25 +63,63 @@ def test_past_a_limit_of_the_engines_that_compile_only_a_refusal_is_owed(keys):
         ("fwd w=4x4x1 dtype=e4m3 offset=16,16,1 stride=2", "defect"),
         ("wgrad w=4x4x1 dtype=f16 offset=1,0,0", "missing-refusal"),
         ("wgrad w=4x4x1 dtype=f16 offset=2,1,2", "defect"),
-        ("wgrad w=4x2x1 groups=2 dtype=f16 offset=2,0,0", "missing-refusal"),
-        ("wgrad w=4x2x1 groups=2 dtype=f16 offset=8,1,8 stride=2", "defect"),
+        ("wgrad x=1x16x10 w=16x8x1 groups=2 dtype=f16 offset=2,0,0", "missing-refusal"),
+        ("wgrad x=1x16x10 w=16x8x1 groups=2 dtype=f16 offset=8,1,8 stride=2", "defect"),
         ("dgrad w=4x4x1 dtype=i8 offset=0,0,4", "missing-refusal"),
         ("dgrad w=4x4x1 stride=2", "defect"),
-        ("dgrad w=4x2x1 groups=2", "defect"),
-        ("dgrad w=4x2x1 groups=2 stride=2", "missing-refusal"),
+        ("dgrad w=8x2x1 groups=2", "defect"),
+        ("dgrad w=8x2x1 groups=2 stride=2", "missing-refusal"),
         ("dgrad w=4x4x1 dtype=e4m3 stride=2", "missing-refusal"),
+        ("fwd w=4x4x1 xgap=0,0,1 ygap=0,0,3 offset=1,0,0", "defect"),
+        ("fwd w=4x4x1 xgap=0,1,0", "missing-refusal"),
+        ("wgrad w=4x4x1 ygap=0,0,1", "defect"),
+        ("wgrad w=4x4x1 ygap=0,0,1 offset=1,0,0", "missing-refusal"),
+        ("dgrad w=4x4x1 xgap=0,0,1 stride=2", "missing-refusal"),
     ],
 )
 def test_a_result_is_owed_if_any_of_the_three_support_surfaces_takes_the_case(keys, kind):
-    case = Case.parse(f"{keys} x=1x4x10 layout=nhwc")
+    case = Case.parse(f"{keys} layout=nhwc" + " x=1x4x10" * (" x=" not in keys))
     assert CUDNN.standing(Run(case, COMPILED, Verdict.WRONG)).kind == kind
     assert not CUDNN.limits_passed(CUDNN.within_limits(case, COMPILED), COMPILED)
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("wgrad x=1x8x10 w=8x4x1", "defect"),
+        ("wgrad x=1x4x10 w=8x2x1", "missing-refusal"),
+        ("wgrad x=1x8x10 w=4x4x1", "missing-refusal"),
+        ("dgrad x=1x2x10 w=8x1x1", "defect"),
+        ("fwd x=1x32x10 w=2x16x1 dtype=e4m3", "defect"),
+        ("fwd x=1x16x10 w=4x8x1 dtype=e4m3", "missing-refusal"),
+        ("fwd x=1x2x10 w=2x1x1 dtype=f16", "defect"),
+    ],
+)
+def test_alignment_holds_for_each_group_of_an_input(line, kind):
+    case = Case.parse(f"{line} groups=2 layout=nhwc")
+    assert CUDNN.standing(Run(case, COMPILED, Verdict.WRONG)).kind == kind
+    assert CUDNN.standing(Run(case, PRECOMPILED, Verdict.WRONG)).kind == "defect"
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("fwd x=2x1x32768x32768 w=1x1x1x1", "defect"),
+        ("fwd x=2x1x32768x32769 w=1x1x1x1 stride=2", "missing-refusal"),
+        ("dgrad x=1x1x32768x32768 w=3x1x1x1 dtype=f16", "missing-refusal"),
+        ("fwd x=2x1x32768x32768 w=1x1x1x1 xgap=0,0,0,1", "missing-refusal"),
+        ("fwd x=1x5792x1x2x2 w=92692x5792x1x2x2", "defect"),
+    ],
+)
+def test_only_the_legacy_api_limits_the_size_of_x_and_y(line, kind):
+    runs = (Run(Case.parse(line), plan, Verdict.WRONG) for plan in (Plan("algo1/default"), PRECOMPILED))
+    assert [CUDNN.standing(run).kind for run in runs] == [kind, "defect"]
 
 
 def test_a_limit_that_depends_on_the_gpu_keeps_no_case_from_being_run():
     misaligned = Case.parse("fwd x=1x16x3 w=1x16x2 dtype=e4m3 layout=nhwc offset=1,0,0")
     assert CUDNN.limits_passed(misaligned, COMPILED) and not common_limit_passed(misaligned, COMPILED)
-    assert "packed NHWC" in common_limit_passed(misaligned.replace(layout="nchw"), COMPILED).words
+    assert "only NHWC" in common_limit_passed(misaligned.replace(layout="nchw"), COMPILED).words
 
 
 def test_those_limits_do_not_excuse_the_depthwise_engines_that_compile():
