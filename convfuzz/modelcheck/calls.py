@@ -69,6 +69,10 @@ class Runtime(ABC):
         """Whether that switch is on."""
         return False
 
+    def timed(self, runs: Sequence[Run]) -> list[Run]:
+        """Those of `library_runs` whose plans the autotuner would time, and so could pick."""
+        return list(runs)
+
     @abstractmethod
     def own_runs(self, sandboxes: Sandboxes, case: Case, transposed: bool) -> list[Run]:
         """The case on what the model gets without an autotuner; at least one run."""

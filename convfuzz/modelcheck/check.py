@@ -104,6 +104,8 @@ class ModelCheck:
         detail = run.detail
         if result.status is Status.AUTOTUNER:
             detail = f"{result.run.verdict} on {result.run.plan}: {result.run.detail}"
+        if result.is_late:
+            detail += ". The autotuner times that plan only with a higher limit, or if memory is short"
         row = Row(
             call.layer, call.case, str(run.plan), run.verdict, result.status, None, call.direction, detail
         )

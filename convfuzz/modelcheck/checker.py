@@ -39,6 +39,8 @@ class CallResult(NamedTuple):
     """On the plan that the model gets without an autotuner."""
     alarm: bool = False
     """Whether the model, as it is set up, can get a failing plan."""
+    is_late: bool = False
+    """Whether the failing plan comes after all those that the autotuner times."""
 
     @property
     def passes(self) -> bool:
@@ -85,13 +87,17 @@ class Checker:
             return CallResult(Status.UNCHECKED, own, runtime.setup, own)
         if runtime.has_autotuner:
             setup, runs = runtime.library_runs(self.sandboxes, own)
-            for run in runs:
+            timed = runtime.timed(runs)
+            for run in timed:
                 if run.verdict.fails:
                     return CallResult(Status.AUTOTUNER, run, setup, own, runtime.autotunes)
-            has_gap = runs and case_entry(setup.spec.label, own.case, runs).fate is Fate.UNCHECKED
+            has_gap = timed and case_entry(setup.spec.label, own.case, timed).fate is Fate.UNCHECKED
             if runtime.autotunes and has_gap:
-                unsure = max(runs, key=lambda run: run.cause.intermittent)
+                unsure = max(timed, key=lambda run: run.cause.intermittent)
                 return CallResult(Status.UNCHECKED, unsure, setup, own)
+            for run in runs:
+                if run.verdict.fails and run.verdict is not Verdict.ERROR:
+                    return CallResult(Status.AUTOTUNER, run, setup, own, is_late=True)
         return CallResult(Status.FINE, own, runtime.setup, own)
 
     def _own_run(self, call: Call) -> Run:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from convfuzz import Case
 from convfuzz.corpus import catalog
@@ -11,8 +12,11 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.modelcheck.calls import Call, Recording, Remedy, Runtime, Snapshot
 from convfuzz.modelcheck.check import ModelCheck
 from convfuzz.modelcheck.checker import Checker
+from convfuzz.modelcheck.pytorch.runtime import TorchRuntime
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
 from convfuzz.modelcheck.sizes import Sweep
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 from convfuzz.targets.registry import resolve
 
 CASE = Case.parse("fwd x=1x1x3 w=1x1x1")
@@ -52,6 +56,27 @@ def test_a_plan_that_only_an_autotuner_picks_is_an_alarm_only_where_that_is_on()
     off, on = rows(Recording(dict.fromkeys(Call("layer", CASE, each) for each in runtimes)))
     assert (off.status, off.verdict, off.remedy) == ("autotuner", "pass", None)
     assert (on.status, on.verdict, on.remedy) == ("autotuner", "wrong", "benchmark off")
+
+
+def test_a_plan_that_the_autotuner_does_not_time_is_shown_and_is_no_alarm():
+    class Impatient(Framework):
+        def timed(self, runs):
+            return []
+
+    (row,) = rows(
+        Recording({Call("layer", CASE, Impatient(setup_of("halves"), setup_of("always"), True)): None})
+    )
+    assert (row.status, row.verdict, row.fails) == ("autotuner", "pass", False)
+    assert "only with a higher limit" in row.detail
+
+
+@pytest.mark.parametrize(
+    ("limit", "last"), [({}, 12), ({"benchmark_limit": 1}, 3), ({"benchmark_limit": 0}, 22)]
+)
+def test_pytorch_times_the_first_ten_plans_that_launch(limit, last):
+    verdicts = [Verdict.ERROR, Verdict.UNSUPPORTED, Verdict.INCONCLUSIVE, *[Verdict.PASS] * 20]
+    runs = [Run(CASE, Plan(f"engine{index}/default"), each) for index, each in enumerate(verdicts)]
+    assert TorchRuntime(setup_of("halves"), **limit).timed(runs) == runs[1 : last + 1]
 
 
 def test_a_size_at_which_a_layer_cannot_run_is_named():

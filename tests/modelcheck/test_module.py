@@ -14,7 +14,9 @@ from convfuzz.modelcheck.pytorch import events
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-from convfuzz.modelcheck.pytorch.hooks import Hooks  # noqa: E402
+from convfuzz.modelcheck.pytorch.hooks import Hooks, _switches  # noqa: E402
+from convfuzz.targets.pytorch.call import Call  # noqa: E402
+from convfuzz.targets.pytorch.settings import Settings, choices  # noqa: E402
 
 
 class Restless(nn.Module):
@@ -95,6 +97,32 @@ def test_backward_passes_that_were_asked_for_are_checked_or_get_no_all_clear():
     assert [row.case.op for row in convfuzz.check_model(model, x)] == ["fwd", "wgrad"]
     rows = convfuzz.check_model(model.requires_grad_(False), x, backward=True)
     assert [row.status for row in rows] == ["fine", "unchecked"]
+
+
+needs_depthwise_switch = pytest.mark.skipif(
+    not hasattr(torch.backends.cudnn, "depthwise_kernel"),
+    reason="needs a PyTorch with cudnn.depthwise_kernel",
+)
+
+
+@needs_depthwise_switch
+def test_the_autotuners_limit_and_the_depthwise_kernel_are_recorded(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark_limit", 3)
+    monkeypatch.setattr(torch.backends.cudnn, "depthwise_kernel", "native")
+    event = {"device": "cuda:0", "variables": {}, "functional": True, "switches": _switches(True)}
+    runtime = events._runtime(event)
+    assert (runtime.benchmark_limit, runtime.depthwise_kernel) == (3, "native")
+
+
+@needs_depthwise_switch
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_the_plan_of_a_forced_depthwise_kernel_sets_that_switch_again(deterministic):
+    recorded = Settings(deterministic=deterministic, depthwise_kernel="cudnn")
+    line = f"fwd x=1x32x8x8 w=32x1x3x3 groups=32 dtype=f16 plan=cudnn/{','.join(recorded.words)}"
+    assert recorded in choices(Call(convfuzz.Case.parse(line), False), "cuda", False)
+    with torch.backends.cudnn.flags():
+        recorded.apply("cuda", 1)
+        assert torch.backends.cudnn.depthwise_kernel == "cudnn"
 
 
 def test_a_model_without_a_convolution_gets_no_empty_all_clear():

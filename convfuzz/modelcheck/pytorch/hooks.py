@@ -232,6 +232,8 @@ def _switches(on_gpu: bool) -> Event:
         "tf32": newer.fp32_precision == "tf32" if newer else backends.cudnn.allow_tf32,
         "deterministic": always or backends.cudnn.deterministic,
         "benchmark": backends.cudnn.benchmark,
+        "benchmark_limit": backends.cudnn.benchmark_limit or 0,
+        "depthwise_kernel": getattr(backends.cudnn, "depthwise_kernel", "auto"),
     }
 
 

@@ -12,7 +12,7 @@ from convfuzz.modelcheck.calls import Call, Remedy, Runtime
 from convfuzz.modelcheck.pytorch.wrappers import wrappers
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
 from convfuzz.records.plan import Plan
-from convfuzz.records.run import Run
+from convfuzz.records.run import Run, Verdict
 from convfuzz.targets.registry import resolve
 
 # PyTorch's own buffers have no guards, so an overrun of the heap may take a few launches to show.
@@ -28,6 +28,9 @@ class TorchRuntime(Runtime):
     nnpack: bool = True
     deterministic: bool = False
     benchmark: bool = False
+    benchmark_limit: int = 10
+    """How many plans the autotuner times; 0 for all."""
+    depthwise_kernel: str = "auto"
     functional: bool = True
     """Whether the call goes through a function such as F.conv2d, which a remedy can wrap."""
 
@@ -39,6 +42,17 @@ class TorchRuntime(Runtime):
     def autotunes(self) -> bool:
         return self.has_autotuner and self.benchmark
 
+    def timed(self, runs: Sequence[Run]) -> list[Run]:
+        """PyTorch passes over a plan that returns an error, and stops once enough others have launched."""
+        timed, launched = [], 0
+        for run in runs:
+            if run.verdict is not Verdict.ERROR:
+                timed.append(run)
+                launched += not (run.is_unrun or run.verdict is Verdict.UNSUPPORTED)
+            if 0 < self.benchmark_limit == launched:
+                break
+        return timed
+
     def own_runs(self, sandboxes: Sandboxes, case: Case, transposed: bool) -> list[Run]:
         switches = {
             "library": self.library,
@@ -46,6 +60,7 @@ class TorchRuntime(Runtime):
             "nnpack": self.nnpack and case.op is (PASSES[Op.FWD] if transposed else Op.FWD),
             "tf32": case.tf32,
             "deterministic": self.deterministic,
+            "depthwise_kernel": self.depthwise_kernel if case.groups > 1 and case.w[1] == 1 else "auto",
         }
         plan = sandboxes[self.setup].ask("picked_plan", case, transposed, switches)
         launches = 1 if self.setup.spec.kind.on_gpu else _HOST_LAUNCHES

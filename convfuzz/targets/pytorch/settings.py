@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from convfuzz.case.kinds import DataKind, DType
+from convfuzz.records.plan import plan_of
 from convfuzz.targets.pytorch.call import Call
 
 
@@ -19,6 +20,8 @@ class Settings(NamedTuple):
     deterministic: bool = False
     """Of cudnn or mkldnn, likewise."""
     benchmark: bool = False
+    depthwise_kernel: str = "auto"
+    """Whether a depthwise case goes to "cudnn", or to PyTorch's "native" kernel."""
 
     def apply(self, device: str, threads: int) -> None:
         backends = torch.backends
@@ -33,11 +36,14 @@ class Settings(NamedTuple):
             backends.cudnn.allow_tf32 = self.tf32
             backends.cudnn.deterministic = self.deterministic
             backends.cudnn.benchmark = self.benchmark
+            if hasattr(backends.cudnn, "depthwise_kernel"):  # Older releases lack it.
+                backends.cudnn.depthwise_kernel = self.depthwise_kernel
 
     @property
     def words(self) -> list[str]:
         """How it changes the work of cuDNN or oneDNN, for a plan's name."""
         changed = {"benchmark": self.benchmark, "deterministic": self.deterministic, "no-tf32": not self.tf32}
+        changed["depthwise"] = self.depthwise_kernel == "cudnn"
         return [word for word, holds in changed.items() if holds]
 
 
@@ -61,3 +67,5 @@ def choices(call: Call, device: str, benchmark: bool) -> Iterator[Settings]:
     if benchmark:
         yield Settings(tf32=tf32, benchmark=True)
     yield Settings(library=False)
+    if "depthwise" in (named := plan_of(case).settings):
+        yield Settings(tf32=tf32, deterministic="deterministic" in named, depthwise_kernel="cudnn")

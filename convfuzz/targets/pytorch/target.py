@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -66,7 +67,7 @@ class TorchTarget(Target):
         # `cudnn` names a plan as well as an engine, and a failing run's line must repeat just that run.
         return [plans[case.plan]] if case.plan in plans else list(plans.values())
 
-    def picked_plan(self, case: Case, transposed: bool, switches: Mapping[str, bool]) -> str:
+    def picked_plan(self, case: Case, transposed: bool, switches: Mapping[str, Any]) -> str:
         """The plan that PyTorch gives a case under `switches`, which are fields of `Settings`."""
         call, settings = Call(case, transposed), Settings(**switches)
         settings.apply(self._device, case.threads)

@@ -6,7 +6,7 @@ from pathlib import Path
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.kinds import FLOATS, DType, Layout
-from convfuzz.records.plan import Plan
+from convfuzz.records.plan import Plan, plan_of
 from convfuzz.records.run import Run
 from convfuzz.targets.reproducer import Fields, Framework, Name, Reproducer
 
@@ -63,6 +63,7 @@ class TorchReproducer(Reproducer):
     def context(self, cases: Sequence[Case]) -> Fields:
         return {
             "uneven": any(case.pad_before != case.pad_after for case in cases),
+            "depthwise": any("depthwise" in plan_of(case).settings for case in cases),
             "scaled": any((case.alpha, case.beta) != (1, 0) for case in cases),
         }
 
