@@ -19,11 +19,14 @@ from convfuzz.views.facts import environment_text
 def map_fault(
     sandbox: Sandbox, location: str, fault: Fault, seconds: float, notice: Callable[[str], None]
 ) -> Finding:
-    """Its smallest finding with the new region, which is stored if this is where it was found."""
-    finding, environment = fault.smallest, sandbox.environment
+    """A finding that fails here with its new region, which is stored if this is where it was found."""
+    environment = sandbox.environment
     hold_fault_tensors(location, [fault])
-    again = recur(sandbox, finding.run, finding.history)
-    if again is None:
+    # The smallest may need another device or version than the others.
+    for finding in sorted(fault.findings, key=lambda each: each is not fault.smallest):
+        if again := recur(sandbox, finding.run, finding.history):
+            break
+    else:
         raise UserError(f"{fault.id} doesn't fail on {environment.label}, so it has no region here.")
     if not (found_here := environment.id == finding.environment.id):
         # Samples from another environment say nothing of this one. Only `minimize` samples knobs.

@@ -1,6 +1,7 @@
 """`map` and `minimize` on stored faults: what they store, and what their exit status claims."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from release.surface import command
@@ -53,6 +54,17 @@ def mapped(folder, seconds):
     with Sandbox(resolve(f"{folder / 'mine.py'}:padded")) as sandbox:
         finding = map_fault(sandbox, str(folder / "convfuzz-corpus"), stored(folder), seconds, said.append)
     return finding, " ".join(said)
+
+
+def test_a_map_takes_another_finding_if_the_smallest_passes_here(folder):
+    (failing,) = (fault := stored(folder)).findings
+    passing = replace(
+        failing, run=replace(failing.run, case=failing.run.case.replace(pad_before=0, pad_after=0))
+    )
+    fault = replace(fault, findings=(passing, failing))
+    with Sandbox(resolve(f"{folder / 'mine.py'}:padded")) as sandbox:
+        finding = map_fault(sandbox, str(folder / "convfuzz-corpus"), fault, 0, lambda _: None)
+    assert fault.smallest is passing and finding.run.case == failing.run.case
 
 
 def test_a_map_that_runs_out_of_time_says_so_and_loses_no_sample(folder):
