@@ -1,19 +1,19 @@
 """The corpus that comes with convfuzz."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
+import fault_page
 import pyarrow.parquet as pq
 import pytest
 from driving import convfuzz
+from fault_counts import Class, class_of
 
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
-from convfuzz.records.fault import Harm
-from convfuzz.records.kind import Kind
+from convfuzz.records.fault import Harm, MarkState
 from convfuzz.regions.conditions import describe
-from convfuzz.targets.registry import kind_of
+from convfuzz.targets.registry import KINDS
 
 ROOT = Path(__file__).parents[1]
 MANUAL = (ROOT / "docs/faults.md").read_text()
@@ -24,17 +24,36 @@ def faults():
     return catalog.faults(Corpus.open("shipped"))
 
 
-def test_the_manual_lists_just_the_shipped_faults(faults):
-    listed = re.findall(r"^\| (\w{12}) \| `([^`]*)`", MANUAL, re.MULTILINE)
-    assert dict(listed) == {fault.id: str(fault.smallest.run.case) for fault in faults}
+def test_the_manual_and_the_readme_agree_with_the_corpus():
+    for name, text in fault_page.rewritten(ROOT).items():
+        assert (ROOT / name).read_text() == text, f"{name} is out of date: run `python tools/ship.py`"
 
 
-def test_the_manual_counts_the_faults_by_kind(faults):
-    rows = re.findall(r"^\| \[(\w+)\].*\| (\d+) \| (\d+) \| (\d+) \|$", MANUAL, re.MULTILINE)
-    counts = Counter((kind_of(fault.target).title, fault.kind) for fault in faults)
-    assert {name: list(map(int, numbers)) for name, *numbers in rows} == {
-        name: [counts[name, kind] for kind in Kind if kind is not Kind.WITHDRAWN] for name, _ in counts
-    }
+def test_every_id_that_the_manual_names_is_shipped(faults):
+    assert set(re.findall(r"\b[0-9a-f]{12}\b", MANUAL)) <= {id for fault in faults for id in fault.ids}
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [("947f16ffb2d0", "d609d20972c2"), ("9e1512b0e111", "ac6ff2bd534e")]
+)
+def test_a_duplicate_is_counted_once_and_keeps_its_id(faults, one, other):
+    assert catalog.pick(faults, other, "shipped").id == one
+
+
+@pytest.mark.parametrize("id", ["57c560d42dcb", "c6e4bd8061c6", "a0c357fd59d0"])
+def test_what_is_slow_or_deprecated_or_another_librarys_is_set_apart(faults, id):
+    assert class_of(catalog.pick(faults, id, "shipped")) is Class.APART
+
+
+def test_no_shipped_mark_silences_a_fault(faults):
+    assert {fault.state for fault in faults if not fault.withdrawn} == {MarkState.OPEN}
+
+
+def test_a_stored_limit_is_in_the_words_that_a_new_finding_gets(faults):
+    """Otherwise a campaign would count a shipped missing refusal once more."""
+    keys = [key for fault in faults for each in fault.findings for key in each.keys if key.rule == "limit"]
+    limits = {str(limit.promise) for kind in KINDS for limit in kind.promises.limits}
+    assert keys and {key.values[-1] for key in keys} <= limits
 
 
 def test_a_defect_is_shown_by_a_case_inside_the_documented_support(faults):

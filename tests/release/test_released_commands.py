@@ -7,6 +7,14 @@ from xml.etree import ElementTree
 import pytest
 from release.surface import FLAWED, command, expected, flags, key_types
 
+# The changelog names this fault, whose smallest case is now that of its duplicate.
+JOINED = {
+    "show 9e1512b0e111 --corpus shipped": {
+        "case": "fwd x=1x1x2x4 w=8x1x2x4 dtype=i8",
+        "plan": "x64:gemm_s8s8s32:jit/blocked",
+    }
+}
+
 
 @pytest.mark.parametrize("name", expected("flags"))
 def test_a_command_keeps_its_flags_and_their_defaults(name):
@@ -23,6 +31,7 @@ def test_a_use_keeps_its_exit_status_json_keys_and_answers(words, folder):
     assert now.status == then["status"], now.err
     assert set(then["keys"]) - key_types(now.records) == set()
     for values in then["values"]:
+        values = values | JOINED.get(words, {})
         assert values in [{key: record.get(key) for key in values} for record in now.records]
 
 

@@ -43,12 +43,15 @@ def test_every_id_that_was_shipped_still_opens_in_the_shipped_corpus(tmp_path):
         assert id in records(tmp_path, "show", id, "--corpus", "shipped")[0]["ids"]
 
 
-@pytest.mark.parametrize(("name", "location"), [("format-2", "convfuzz-corpus"), ("shipped-2", "shipped")])
-def test_faults_keep_their_ids_findings_and_marks(name, location, folder):
-    now = {
-        each["id"]: [each["state"], *each["ids"]] for each in records(folder, "list", "--corpus", location)
-    }
-    assert {id: now.get(id) for id in expected(name)["faults"]} == expected(name)["faults"]
+def test_faults_keep_their_ids_findings_and_marks(folder):
+    now = {each["id"]: [each["state"], *each["ids"]] for each in records(folder, "list")}
+    assert {id: now.get(id) for id in expected("format-2")["faults"]} == expected("format-2")["faults"]
+
+
+def test_shipped_faults_keep_their_findings_and_marks_and_may_gain_more(folder):
+    now = {id: each for each in records(folder, "list", "--corpus", "shipped") for id in each["ids"]}
+    for id, (state, *ids) in expected("shipped-2")["faults"].items():
+        assert now[id]["state"] == state and set(ids) <= set(now[id]["ids"])
 
 
 @pytest.mark.parametrize(
