@@ -45,7 +45,7 @@ def command(
     location: CorpusOption = DEFAULT_CORPUS,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the first bad and the first good version for a fault. Without builds, pip fetches them."""
+    """Find the first bad and the first good version for a fault. Without builds, it fetches some."""
     output, given = Output(as_json), [*(folders or ()), *(libraries or ())]
     if given and (series or oldest or newest):
         raise UserError("--series, --oldest and --newest choose among published builds, not given ones.")

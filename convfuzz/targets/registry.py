@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 from convfuzz.errors import UserError, suggest
-from convfuzz.targets import published
 from convfuzz.targets.cudnn.kind import Cudnn
 from convfuzz.targets.function.kind import Example, Function
 from convfuzz.targets.onednn.kind import OneDnn
+from convfuzz.targets.published.series import Series
+from convfuzz.targets.published.wheels import unpack
 from convfuzz.targets.pytorch.kind import Torch, TorchCuda
 from convfuzz.targets.spec import TargetKind, TargetSpec
 
@@ -30,7 +31,7 @@ def kind_of(label: str) -> TargetKind:
 def resolve(target: str | None, library: str | Path | None = None) -> TargetSpec:
     """The spec that --target and --library give. Without a target, the best one on this machine.
 
-    A library such as cudnn==9.14 is fetched, unless it is in the cache.
+    A library such as cudnn==9.14 is fetched, unless it is installed or cached.
     """
     if target is None:
         if library is None:
@@ -68,11 +69,11 @@ def resolve_baseline(spec: TargetSpec, baseline: str | Path) -> TargetSpec:
 
 
 def published_versions(kind: TargetKind, series: str = "") -> list[str]:
-    """What pip can fetch of `series`, such as cudnn-jit, or else of the kind's usual one. Oldest first.
+    """What can be had of `series`, such as cudnn-jit, or else of the kind's usual one. Oldest first.
 
     Each one works as the library SERIES==VERSION.
     """
-    return published.versions(_package(series or kind.name, [kind])[1])
+    return _series(series or kind.name, [kind])[1].versions()
 
 
 def default_on_gpu() -> TargetSpec:
@@ -98,25 +99,26 @@ def _fetched(option: str, request: str, kinds: list[TargetKind]) -> TargetSpec:
     name, _, wanted = (part.strip().lower() for part in request.partition("=="))
     if not _VERSION.fullmatch(wanted := wanted.removesuffix(".*")):
         raise UserError(f"{option} {request} is no path, and names no version. Write it like cudnn==9.14.")
-    kind, package = _package(name, kinds)
-    version, folder = published.fetch(package, wanted)
+    kind, series = _series(name, kinds)
+    version, folder = series.fetch(wanted)
     return TargetSpec(kind, str(folder), published=f"{name}=={version}")
 
 
-def _package(name: str, kinds: list[TargetKind]) -> tuple[TargetKind, published.Package]:
-    known = {each: (kind, package) for kind in kinds for each, package in kind.packages().items()}
+def _series(name: str, kinds: list[TargetKind]) -> tuple[TargetKind, Series]:
+    known = {each: kind for kind in kinds for each in kind.packages()}
     if not known:
         raise UserError(f"convfuzz knows no published builds of {kinds[0].title}. Give builds as folders.")
     if name not in known:
         of = f" of {kinds[0].title}" if len(kinds) == 1 else ""
         raise UserError(f"{name!r} names no published build{of}. {suggest(name, known)}")
-    return known[name]
+    kind = known[name]
+    return kind, Series(name, kind.packages()[name], kind.main_file)
 
 
 def _existing(option: str, path: Path) -> str:
     if not path.exists():
         raise UserError(f"{option} {path} doesn't exist.")
-    return str(published.unpack(path) if path.suffix == ".whl" else path.absolute())
+    return str(unpack(path) if path.suffix == ".whl" else path.absolute())
 
 
 def _with_builds(conjunction: str) -> str:

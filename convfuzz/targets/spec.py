@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 if TYPE_CHECKING:
     from convfuzz.targets.base import Target
     from convfuzz.targets.promises import Promises
-    from convfuzz.targets.published import Package
+    from convfuzz.targets.published.package import Package
     from convfuzz.targets.reproducer import Reproducer
 
 
@@ -46,8 +46,8 @@ class TargetKind(ABC):
 
         return Promises()
 
-    def packages(self) -> "dict[str, Package]":
-        """The series of wheels that `--library NAME==VERSION` can fetch, by NAME."""
+    def packages(self) -> "dict[str, list[Package]]":
+        """The packages that `--library NAME==VERSION` can fetch, by NAME, from the most preferred on."""
         return {}
 
     def engine_family(self, engine: str) -> str:

@@ -1,12 +1,20 @@
-"""Fetching builds with the real pip, from a folder of small wheels that stand for the published ones."""
+"""Fetching builds with the real pip and py-rattler, from folders of small packages."""
 
+import hashlib
+import importlib.metadata
+import io
+import json
+import platform
+import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from convfuzz.errors import UserError
-from convfuzz.targets import published
+from convfuzz.targets.published import fetcher
+from convfuzz.targets.published.cache import cache_folder
 from convfuzz.targets.registry import published_versions, resolve, resolve_baseline
 
 VERSIONS = ["8.9.7.29", "9.1.0.70", "9.14.0.9", "9.14.0.64", "9.9.0.52"]
@@ -33,19 +41,57 @@ def wheels(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a cache"))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
+    monkeypatch.setenv("CONVFUZZ_CONDA_CHANNEL", str(tmp_path / "channel"))
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda **_: [])
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "prefix"))
     return folder
 
 
-def forbid_pip(monkeypatch):
-    monkeypatch.setattr(published, "_pip", lambda *_, **__: pytest.fail("pip was started"))
+def write_conda_package(folder, name, version, build, file, depends=()):
+    index = {"name": name, "version": version, "build": build, "build_number": 0, "depends": list(depends)}
+    index["subdir"] = folder.name
+    contents = {file: f"{version} {build}", f"bin/.{name}-post-link.sh": f"touch {folder}/ran"}
+    contents |= {"info/index.json": json.dumps(index), "info/files": "\n".join(contents)}
+    path = folder / f"{name}-{version}-{build}.tar.bz2"
+    with tarfile.open(path, "w:bz2") as archive:
+        for member, text in contents.items():
+            entry = tarfile.TarInfo(member)
+            entry.size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return {path.name: index | {"sha256": hashlib.sha256(path.read_bytes()).hexdigest()}}
+
+
+@pytest.fixture
+def channel(wheels, tmp_path):
+    pytest.importorskip("rattler")
+    for version in ("2022.2.1", "2023.1.0"):
+        file = f"onednn_cpu_gomp-{version}.data/data/lib/libdnnl.so.3"
+        write_wheel(wheels, "onednn-cpu-gomp", version, file)
+    folder = tmp_path / "channel" / ("linux-64" if platform.machine() == "x86_64" else "linux-aarch64")
+    folder.mkdir(parents=True)
+    packages = write_conda_package(folder, "libstdcxx", "16", "0", "lib/libstdc++.so.6")
+    for name in ("2.7 omp_0", "3.1 omp_0", "3.12 omp_0", "3.12.1 omp_0", "3.12.1 tbb_0", "3.13 tbb_0"):
+        packages |= write_conda_package(folder, "onednn", *name.split(), "lib/libdnnl.so.3", ["libstdcxx"])
+    (folder / "repodata.json").write_text(json.dumps({"packages": packages}))
+    (folder.parent / "noarch").mkdir()
+    (folder.parent / "noarch/repodata.json").write_text("{}")
+    return folder
+
+
+def forbid_fetching(monkeypatch):
+    monkeypatch.setattr(fetcher, "run_python", lambda *_, **__: pytest.fail("a fetcher was started"))
+
+
+def main_text(spec):
+    return Path(spec.library, "lib/libdnnl.so.3").read_text()
 
 
 def test_a_version_is_fetched_once_and_then_needs_no_pip(wheels, monkeypatch, capsys):
     spec = resolve(None, "cudnn-cu12==9.14")
     assert (spec.kind.name, spec.published) == ("cudnn", "cudnn-cu12==9.14.0.64")
-    assert [file.read_text() for file in published.cache_folder().rglob("libcudnn.so.9")] == ["9.14.0.64"]
-    assert str(published.cache_folder()) in capsys.readouterr().err
-    forbid_pip(monkeypatch)
+    assert [file.read_text() for file in cache_folder().rglob("libcudnn.so.9")] == ["9.14.0.64"]
+    assert str(cache_folder()) in capsys.readouterr().err
+    forbid_fetching(monkeypatch)
     assert resolve("cudnn", " cuDNN-cu12 == 9.14.* ") == resolve_baseline(spec, spec.published) == spec
 
 
@@ -56,13 +102,52 @@ def test_a_version_that_does_not_exist_lists_those_that_load_in_order(wheels):
         resolve(None, "cudnn-cu12==9.2")
 
 
-def test_onednn_goes_by_its_own_versions_and_not_by_its_wheels(wheels):
-    for version in ("2022.2.1", "2023.1.0"):
-        write_wheel(
-            wheels, "onednn-cpu-gomp", version, f"onednn_cpu_gomp-{version}.data/data/lib/libdnnl.so.3"
-        )
+def test_onednn_goes_by_its_own_versions_and_prefers_a_wheel(channel):
+    assert published_versions(resolve("onednn").kind) == ["3.1.0", "3.12.0", "3.12.1"]
+    assert main_text(resolve(None, "onednn==3.1")) == "2023.1.0"
+
+
+def test_a_conda_build_comes_with_what_it_needs_and_is_fetched_once(channel, monkeypatch):
+    spec = resolve(None, "onednn==3.12")
+    assert (spec.published, main_text(spec)) == ("onednn==3.12.1", "3.12.1 omp_0")
+    assert Path(spec.library, "lib/libstdc++.so.6").exists() and not (channel / "ran").exists()
+    assert main_text(resolve(None, "onednn==3.12.0")) == "3.12 omp_0"
+    forbid_fetching(monkeypatch)
+    assert resolve(None, "onednn==3.12") == spec
+
+
+def test_a_version_that_neither_has_lists_those_of_both(channel):
+    with pytest.raises(UserError, match=r"onednn has no version 3\.13\. It has 3.1.0, 3.12.0, 3.12.1\.$"):
+        resolve(None, "onednn==3.13")
+
+
+def test_a_channel_that_cannot_be_read_is_named_and_is_not_taken_for_an_empty_one(channel, capsys):
+    channel.parent.rename(channel.parent.with_name("gone"))
+    with pytest.raises(UserError, match=r"channel can't be asked for onednn: .* Or use 3\.1\.0\.$"):
+        resolve(None, "onednn==3.12")
     assert published_versions(resolve("onednn").kind) == ["3.1.0"]
-    assert Path(resolve(None, "onednn==3").library, "lib/libdnnl.so.3").read_text() == "2023.1.0"
+    assert "only those that are installed or cached count" in capsys.readouterr().err
+
+
+def test_a_damaged_conda_package_is_named_and_leaves_nothing_in_the_cache(channel):
+    (channel / "onednn-3.12.1-omp_0.tar.bz2").write_text("cut")
+    with pytest.raises(UserError, match=r"Can't fetch onednn 3\.12\.1 from"):
+        resolve(None, "onednn==3.12")
+    assert not list(cache_folder().iterdir())
+
+
+def test_an_installed_version_needs_no_network(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    forbid_fetching(monkeypatch)
+    wheel = write_wheel(tmp_path, "nvidia-cudnn-cu12", "9.14.0.64", "nvidia/cudnn/lib/libcudnn.so.9")
+    zipfile.ZipFile(wheel).extractall(tmp_path)
+    next(tmp_path.glob("*.dist-info")).joinpath("RECORD").write_text("nvidia/cudnn/lib/libcudnn.so.9,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert resolve(None, "cudnn-cu12==9.14").library == str(tmp_path / "nvidia/cudnn/lib")
+    (tmp_path / "conda-meta").mkdir()
+    (tmp_path / "conda-meta/onednn-3.12-omp_h83_0.json").touch()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    assert resolve(None, "onednn==3.12").library == str(tmp_path)
 
 
 def test_a_wheel_is_a_library_too_and_names_its_target(wheels):
@@ -75,7 +160,7 @@ def test_a_damaged_wheel_is_named_and_leaves_nothing_in_the_cache(wheels):
     wheel.write_bytes(wheel.read_bytes()[:100])
     with pytest.raises(UserError, match="is no whole wheel"):
         resolve(None, wheel)
-    assert not list(published.cache_folder().iterdir())
+    assert not list(cache_folder().iterdir())
 
 
 @pytest.mark.parametrize(
@@ -91,6 +176,6 @@ def test_a_damaged_wheel_is_named_and_leaves_nothing_in_the_cache(wheels):
     ],
 )
 def test_anything_else_is_refused_before_pip_starts(target, library, words, monkeypatch):
-    forbid_pip(monkeypatch)
+    forbid_fetching(monkeypatch)
     with pytest.raises(UserError, match=words):
         resolve(target, library)

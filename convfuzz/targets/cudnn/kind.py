@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from convfuzz.gpus import has_nvidia_gpu
 from convfuzz.targets import cuda
 from convfuzz.targets.cudnn.kernels import main_kernel
-from convfuzz.targets.published import Package
+from convfuzz.targets.published.package import Package
+from convfuzz.targets.published.wheels import Wheels
 from convfuzz.targets.spec import TargetKind, TargetSpec
 
 if TYPE_CHECKING:
@@ -30,11 +31,11 @@ class Cudnn(TargetKind):
 
         return PROMISES
 
-    def packages(self) -> dict[str, Package]:
+    def packages(self) -> dict[str, list[Package]]:
         """A name without a CUDA version gets that of the installed CuPy, whose libraries it will use."""
         usual = 12 if any(importlib.metadata.distributions(name="cupy-cuda12x")) else 13
         return {
-            f"{name}{suffix}": Package(f"nvidia-{name}-cu{cuda}", "9")
+            f"{name}{suffix}": [Wheels(f"nvidia-{name}-cu{cuda}", "9")]
             for name in ("cudnn", "cudnn-jit")
             for suffix, cuda in (("", usual), ("-cu12", 12), ("-cu13", 13))
         }

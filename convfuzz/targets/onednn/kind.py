@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 
 from convfuzz.errors import UserError
 from convfuzz.targets.onednn.api import Library
-from convfuzz.targets.published import Package
+from convfuzz.targets.published.conda import CondaPackage
+from convfuzz.targets.published.package import Package
+from convfuzz.targets.published.wheels import Wheels
 from convfuzz.targets.spec import TargetKind, TargetSpec
 
 if TYPE_CHECKING:
@@ -43,8 +45,14 @@ class OneDnn(TargetKind):
         """A name such as conv:any+x64:gemm_s8u8s32:jit ends in the implementation that the others wrap."""
         return re.sub(r"_[su]8[su]8s32", "_int8", engine.rpartition("+")[2])
 
-    def packages(self) -> dict[str, Package]:
-        return {"onednn": Package("onednn-cpu-gomp", "3", wheel_major="2023")}
+    def packages(self) -> dict[str, list[Package]]:
+        """The wheels stop at 3.2. Of conda-forge's builds, only those on OpenMP take a number of threads."""
+        return {
+            "onednn": [
+                Wheels("onednn-cpu-gomp", "3", wheel_major="2023"),
+                CondaPackage("onednn", "3", build="omp_*"),
+            ]
+        }
 
     def is_installed(self) -> bool:
         return _BESIDE_PYTHON.exists()
