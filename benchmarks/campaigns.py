@@ -35,7 +35,7 @@ def found_again(known: list[Fault], corpus: Path) -> list[str]:
 
 def in_todays_forms(known: list[Fault]) -> list[Fault]:
     """Each fault with the other forms that are shipped with it today, unless two would then count as one."""
-    shipped = catalog.faults(Corpus.open(SHIPPED))
+    shipped = catalog.shipped_faults().faults
     today = [each for each in shipped if sum(fault.id in each.ids for fault in known) == 1]
     return [next((each for each in today if fault.id in each.ids), fault) for fault in known]
 
@@ -46,12 +46,24 @@ def figures(summary: dict) -> dict[str, float | None]:
     return {
         "cases a second": summary["cases"] / seconds,
         "runs a second": summary["runs"] / seconds,
+        "giants": coverage["frontier"]["giants"],
         "giants a minute": 60 * coverage["frontier"]["giants"] / seconds,
         "% of cases with an extreme": 100 * coverage["frontier"]["extremes"] / summary["cases"],
         "% of runs skipped as slow": 100 * skipped / (skipped + summary["runs"]),
         "% of workers' time searching": 100 * tasks["searching"] / sum(tasks.values()),
         "seconds from meeting to printing": coverage["median_seconds_to_announce"],
         "faults": summary["faults"],
+        "unshipped faults": summary["unshipped"],
+        "failing runs left pending": summary["pending"],
+    } | curve(summary)
+
+
+def curve(summary: dict) -> dict[str, float | None]:
+    """How many unshipped faults the campaign had met by each doubling of its time."""
+    met, seconds = summary["coverage"]["unshipped_at"], summary["search_seconds"]
+    return {
+        f"  met in the first 1/{part} of the search": sum(second <= seconds / part for second in met)
+        for part in (16, 8, 4, 2)
     }
 
 
@@ -74,15 +86,19 @@ def main() -> None:
             print(
                 f"{summary['environments'][0]['label']}, seed {summary['seed']}, missed: {missed}", flush=True
             )
+            for fault in sorted(summary["met"], key=lambda each: each["met_after"]):
+                if not fault["known"]:
+                    what = f"{fault['verdict']}  {fault['case']} plan={fault['plan']}"
+                    print(f"  unshipped, at {fault['met_after']:7.1f} s: {fault['id']}  {what}", flush=True)
             counts = {
                 f"known faults found, of {len(known)}": len(again),
                 "  with today's links": len(found_again(in_todays_forms(known), corpus)),
             }
             columns.append(figures(summary) | counts)
-    print(f"\n{'':36}{'median':>9}   each")
+    print(f"\n{'':40}{'median':>9}   each")
     for name in columns[0]:
         if values := [column[name] for column in columns if column[name] is not None]:
-            print(f"{name:36}{statistics.median(values):9,.1f}   {', '.join(f'{v:,.1f}' for v in values)}")
+            print(f"{name:40}{statistics.median(values):9,.1f}   {', '.join(f'{v:,.1f}' for v in values)}")
 
 
 if __name__ == "__main__":

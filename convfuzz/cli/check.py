@@ -2,7 +2,9 @@
 
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -22,18 +24,23 @@ from convfuzz.cli.options import (
 )
 from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.check import declared_traits, given_cases, input_hashes, judge_file, weigh
+from convfuzz.corpus import catalog
 from convfuzz.errors import UserError
 from convfuzz.records.kind import Kind
 from convfuzz.records.run import Run, Verdict, by_rank
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.standing import is_fault
 from convfuzz.targets.base import OFFERED
 from convfuzz.targets.registry import kind_of, resolve
 from convfuzz.triage.checked import case_entry, checked_runs, every_plan, screen
-from convfuzz.views.facts import run_record
+from convfuzz.triage.naming import ShippedNamer
+from convfuzz.views.facts import run_record, shipped_sentence
 from convfuzz.views.titles import explanation, kind_words
 from convfuzz.words import some
 
 _MOST_NAMED = 4
+# For each failing run that a shipped fault explains, that fault's id.
+_Shipped = Mapping[Run, str | None]
 
 
 def command(
@@ -73,25 +80,28 @@ def command(
     cases = given_cases(source, tensor_files, bool(result), corpus, warn, account)
     first = next(cases)  # A mistake in the input shows before a target starts.
 
-    def enter(target: str, case: Case, runs: list[Run]) -> None:
+    def enter(target: str, case: Case, runs: list[Run], known: _Shipped) -> None:
         account.add("case", case_entry(target, case, runs), case)
         verdicts.update(run.verdict for run in runs)
         if not failing:
             failing.extend(run for run in runs if run.verdict.fails)
-        _say_case(out, case, runs, target, verbose)
+        _say_case(out, case, runs, known, target, verbose)
 
     with working("Checking") as doing:
         if result:
             weigh(first, False, warn)
-            enter("given", first, [judge_file(first, result, declared_traits(declare or ()))])
+            enter("given", first, [judge_file(first, result, declared_traits(declare or ()))], {})
         else:
             with Sandbox(spec := resolve(target, library)) as sandbox:
                 out.say(f"Target: {sandbox.environment.label}", "dim")
+                namer = cache(lambda: ShippedNamer(sandbox, catalog.shipped_faults()))  # Once one fails.
                 for case in chain([first], cases):
                     weigh(case, sandbox.environment.on_gpu, warn)
                     doing(str(case))
                     scope = every_plan(case) if plans.lower() == "all" else OFFERED
-                    enter(spec.label, case, checked_runs(sandbox, screen(sandbox, case, scope)))
+                    runs = checked_runs(sandbox, screen(sandbox, case, scope))
+                    faulty = (run for run in runs if is_fault(spec.label, run))
+                    enter(spec.label, case, runs, {run: namer().name(run) for run in faulty})
     out.say(f"\nRuns: {', '.join(f'{count:,} {verdict}' for verdict, count in verdicts.most_common())}.")
     if failing and not result:
         line = shlex.quote(str(min(failing, key=by_rank).pinned))
@@ -99,13 +109,15 @@ def command(
     out.finish(account.ending())
 
 
-def _say_case(out: Output, case: Case, runs: list[Run], target: str, verbose: bool) -> None:
+def _say_case(out: Output, case: Case, runs: list[Run], known: _Shipped, target: str, verbose: bool) -> None:
     hashes = input_hashes(case) if verbose or out.as_json else {}
     out.say(f"\n{case}", "bold")
     for run in runs if out.as_json else ():
-        out.record(_record(run, target, hashes))
-    for alike in _alike(runs, target, verbose):
+        out.record(_record(run, target, hashes) | {"known": known.get(run)})
+    for alike in _alike(runs, known, target, verbose):
         _describe(out, alike, target, verbose)
+        if id := known.get(alike[0]):
+            out.say(f"    {shipped_sentence(id)}")
     if verbose and hashes:
         out.say(f"  inputs: {', '.join(f'{role} {digest}' for role, digest in hashes.items())}", "dim")
 
@@ -118,13 +130,13 @@ def _standing(run: Run, target: str) -> tuple[Kind | None, str]:
     return kind, "" if kind is Kind.DEFECT else str(promise)
 
 
-def _alike(runs: list[Run], target: str, verbose: bool) -> list[list[Run]]:
+def _alike(runs: list[Run], known: _Shipped, target: str, verbose: bool) -> list[list[Run]]:
     """Plans with one verdict stand together, or with `verbose` those that agree bit for bit. Worst first."""
     groups: dict[tuple[object, ...], list[Run]] = defaultdict(list)
     for run in runs:
         bits = run.evidence.result_hash if run.evidence else run.detail
         apart = bits if verbose else "" if run.verdict.fails else run.detail
-        groups[run.verdict, _standing(run, target), apart].append(run)
+        groups[run.verdict, _standing(run, target), known.get(run), apart].append(run)
     order = [*Kind, None]
     return sorted(groups.values(), key=lambda each: (order.index(_standing(each[0], target)[0]), -len(each)))
 

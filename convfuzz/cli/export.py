@@ -10,10 +10,11 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, Libra
 from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.inputs import hold_fault_tensors, spec_for
 from convfuzz.corpus import catalog
+from convfuzz.corpus.store import SHIPPED
 from convfuzz.export.folder import FRAMEWORK_SECONDS, export
 from convfuzz.export.report import REPORT
 from convfuzz.export.running import Execution, ProgramStatus
-from convfuzz.views.facts import run_record
+from convfuzz.views.facts import run_record, shipped_sentence
 
 _WORDS = {ProgramStatus.FAILED: "fails", ProgramStatus.PASSED: "passes", ProgramStatus.NOT_RUN: "not run"}
 
@@ -53,6 +54,7 @@ def command(
     output.record(
         {
             "id": fault.id,
+            "known": fault.known,
             **run_record(lead),
             "folder": str(folder),
             "files": names,
@@ -69,6 +71,9 @@ def command(
         output.say(f"{name}: {_WORDS[each.fault.status]} ({each.fault.words}){control if ran else ''}")
     if any(each.fault.status is not ProgramStatus.NOT_RUN and not each.proves for each in programs.values()):
         warn("Not every reproducer failed on the fault and passed its control. The report says so.")
+    if fault.known and location != SHIPPED:
+        output.say(shipped_sentence(fault.known))
+        output.say("Before you file it, look for an earlier report.")
     output.say(f"Wrote {', '.join(names)} to {folder}. Paste {folder / REPORT}, and attach the rest.", "bold")
 
 

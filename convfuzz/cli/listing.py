@@ -17,6 +17,7 @@ from convfuzz.views.overview import Filters, Overview
 from convfuzz.words import counted, one_line, some
 
 _MOST_PENDING = 5
+_ADJECTIVES = ("new", "back", "fixed", "shipped")
 _HEADINGS = ("id", "target", "verdict", "harm", "hits", "mark", "labels", "smallest case")
 
 
@@ -59,7 +60,7 @@ def _say_faults(output: Output, overview: Overview, faults: Sequence[Fault]) -> 
         output.say()
     where = overview.corpus.location + (f" ({overview.filters.words})" if overview.filters.words else "")
     tally = ", ".join(
-        f"{count:,} {label}" if label in ("new", "back", "fixed") else counted(count, label.replace("-", " "))
+        f"{count:,} {label}" if label in _ADJECTIVES else counted(count, label.replace("-", " "))
         for label, count in Counter(chain(*labels)).items()
     )
     output.say(f"{counted(len(faults), 'fault')} in {where}{': ' if tally else ''}{tally}.", "bold")

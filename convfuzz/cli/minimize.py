@@ -20,11 +20,12 @@ from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.inputs import hold_tensors, labelled_in, read_arguments, spec_for
 from convfuzz.commands.minimize import failures_of, minimize, stored_failure
 from convfuzz.errors import UserError
+from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.regions.conditions import condition_sentence, needs
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
-from convfuzz.views.facts import run_record
+from convfuzz.views.facts import run_record, shipped_sentence
 
 _ID = re.compile(r"[0-9a-fA-F]{1,16}")
 
@@ -52,14 +53,15 @@ def command(
         out.say(f"Target: {sandbox.environment.label}", "dim")
         # A stored failure's plan may not exist in another environment, which is no pass.
         is_own = stored and stored.environment.id == sandbox.environment.id
-        failures, faults = [] if is_own else failures_of(sandbox, cases, account, warn), {}
+        failures, faults = [] if is_own else failures_of(sandbox, cases, account, warn), []
         if failures := [stored] if stored else failures:
             with opened(corpus, make=True) as store:
                 faults = minimize(sandbox, store, failures, seconds, account, out.say, doing)
-    for fault_id, finding in faults.items():
-        _describe(out, fault_id, finding)
+    for fault, finding in faults:
+        _describe(out, fault, finding)
     if faults:
-        out.say(f"\nNext: convfuzz export {next(iter(faults))} -o report{repeated(target, library, corpus)}")
+        first = min((fault for fault, _ in faults), key=lambda fault: bool(fault.known))
+        out.say(f"\nNext: convfuzz export {first.id} -o report{repeated(target, library, corpus)}")
     reason = "no failure proved to be a fault" if failures else "nothing fails"
     out.finish(account.ending(f"{reason}, so there is nothing to minimize"))
 
@@ -74,11 +76,12 @@ def _named_failure(source: list[str], location: str) -> Failure | None:
         return stored_failure(corpus, source[0])
 
 
-def _describe(out: Output, fault_id: str, finding: Finding) -> None:
+def _describe(out: Output, fault: Fault, finding: Finding) -> None:
     run = finding.run
     out.record(
         {
-            "id": fault_id,
+            "id": fault.id,
+            "known": fault.known,
             **run_record(run),
             "detail": run.detail,
             "original": str(finding.original),
@@ -87,7 +90,7 @@ def _describe(out: Output, fault_id: str, finding: Finding) -> None:
             "attempts": finding.attempts,
         }
     )
-    out.say(f"\n{fault_id}  {run.verdict}: {run.detail}", "red")
+    out.say(f"\n{fault.id}  {run.verdict}: {run.detail}", "red")
     out.say(f"  from {finding.original}", "dim")
     for case in finding.history:
         out.say(f"  after {case}")
@@ -96,3 +99,5 @@ def _describe(out: Output, fault_id: str, finding: Finding) -> None:
         out.say(f"  {condition_sentence(finding)}")
     if finding.flaky:
         out.say(f"  It fails in {finding.recurred} of {finding.attempts} tries.")
+    if fault.known:
+        out.say(f"  {shipped_sentence(fault.known)}")

@@ -18,6 +18,7 @@ from convfuzz.modelcheck.pytorch.script import Script
 from convfuzz.modelcheck.rows import Row
 from convfuzz.modelcheck.sizes import parse_sizes
 from convfuzz.targets.registry import resolve
+from convfuzz.views.facts import shipped_sentence
 
 _STYLES = {Status.WRONG: "red", Status.AUTOTUNER: "yellow", Status.UNCHECKED: "yellow", Status.FINE: ""}
 _DEFAULTS = Script(Path())
@@ -128,7 +129,7 @@ def _explain(out: Output, row: Row, shown: dict[str, str]) -> None:
             f"  {'The autotuner is on.' if row.fails else 'With no autotuner, the model gets a right one.'}"
         )
     if row.known:
-        out.say(f"  It is a known fault: convfuzz show {row.known} --corpus shipped")
+        out.say(f"  {shipped_sentence(row.known)}")
     if row.fault:
         out.say(f"  Stored as {row.fault}.")
     if row.remedy in shown:

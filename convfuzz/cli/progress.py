@@ -19,7 +19,7 @@ from convfuzz.cli.signals import Interrupter
 from convfuzz.errors import UserError
 from convfuzz.records.fault import Fault
 from convfuzz.targets.spec import TargetSpec
-from convfuzz.views.facts import fault_record
+from convfuzz.views.facts import fault_record, shipped_words
 from convfuzz.words import counted
 
 _LIVE_SECONDS = 0.25
@@ -95,8 +95,8 @@ class Progress:
         label = "new" * self._campaign.tracker.is_new(fault)
         self._output.record({"event": "fault", **record, "met_after": round(second, 2), "new": bool(label)})
         what = "Suspect hardware" if fault.suspect_hardware else "Fault"
-        when = f"met at {second:.1f} s ({label or 'seen before'})"
-        style = "red" if label else "yellow"
+        when = f"met at {second:.1f} s ({shipped_words(fault) or label or 'seen before'})"
+        style = "red" if label and not fault.known else "yellow"
         self._output.say(f"{what} {fault.id}, {when}: {run.verdict}  {run.pinned}", style)
 
     def tick(self, campaign: Campaign) -> None:

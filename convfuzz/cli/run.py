@@ -15,6 +15,7 @@ from convfuzz.cli.options import (
     JsonOption,
     LibraryOption,
     TargetOption,
+    VerboseOption,
     spelled,
 )
 from convfuzz.cli.output import Output, warn, working
@@ -74,6 +75,7 @@ def command(
     ] = None,
     target: TargetOption = None,
     library: LibraryOption = None,
+    verbose: VerboseOption = False,
     location: CorpusOption = DEFAULT_CORPUS,
     as_json: JsonOption = False,
 ) -> None:
@@ -117,5 +119,5 @@ def command(
         again = f"convfuzz run --resume{named}{others}{corpus_option(corpus)}"
         progress = Progress(output, prepared.state, context.ensure_object(Interrupter), doing, again)
         result, ending = run_campaign(asked, prepared, corpus, progress)
-    Summary(result, ending, named, others, corpus_option(corpus)).say(output, progress.driver_memory)
+    Summary(result, ending, named, others, corpus_option(corpus)).say(output, progress.driver_memory, verbose)
     output.finish(ending)

@@ -81,6 +81,8 @@ def _show_fault(output: Output, overview: Overview, fault: Fault, verbose: bool)
     output.say(f"{fault.verdict} in {one_line(finding.environment.label)} ({'; '.join(notes)})")
     output.say(f"\n{finding.run.pinned}\n", "cyan")
     _say_rows(output, [("Kind", kind_words(fault.kind, fault.limit))])
+    if fault.known and overview.is_shipped(fault):
+        _say_rows(output, [("Shipped", [facts.shipped_sentence(fault.known)])])
     if fault.withdrawn and not verbose:
         return
     _say_rows(output, (_full_rows if verbose else _brief_rows)(overview, fault))
@@ -132,7 +134,9 @@ def _show_pending(output: Output, corpus: Corpus, failure: Failure) -> None:
         fields = {"id": failure.id, **facts.run_record(run)}
         place = {"target": environment.target, "environment": environment.label, "campaign": failure.campaign}
         history = list(map(str, failure.history))
-        output.record({**fields, "state": "pending", "detail": run.detail, **place, "history": history})
+        output.record(
+            {**fields, "state": "pending", "known": None, "detail": run.detail, **place, "history": history}
+        )
         return
     output.say(f"{failure.id}: {run.verdict}, pending. It is no fault until it is confirmed.", "bold")
     output.say(f"\n{run.pinned}\n", "cyan")

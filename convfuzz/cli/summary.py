@@ -1,6 +1,7 @@
 """A campaign's last words, and its last line of JSON."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from convfuzz.account import Ending
@@ -8,14 +9,19 @@ from convfuzz.campaign.driver import first_met
 from convfuzz.cli.output import Output
 from convfuzz.cli.progress import MIB
 from convfuzz.commands.campaign_result import CampaignResult
+from convfuzz.corpus import catalog
 from convfuzz.history.change import Change
 from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.kind import Kind
 from convfuzz.records.run import Verdict
-from convfuzz.views.coverage import coverage_lines, coverage_record
-from convfuzz.views.facts import fault_record, harm_words
+from convfuzz.views.coverage import coverage_lines, coverage_record, outlook
+from convfuzz.views.facts import fault_record, harm_words, shipped_words
 from convfuzz.views.titles import change_words
-from convfuzz.words import counted, one_line
+from convfuzz.words import counted, one_line, some
+
+# Without --verbose, so many faults are spelled out, which leaves the summary on one screen.
+_MOST_FAULTS = 5
+_MOST_IDS = 6
 
 
 class Summary:
@@ -28,16 +34,26 @@ class Summary:
         self._faults, self._suspects, self._pending = result.faults, result.suspects, result.pending
         self._in_order = sorted(result.faults, key=lambda each: not result.label(each))
         self._in_order.sort(key=lambda each: result.change(each) is not Change.REGRESSION)
+        self._unshipped = [fault for fault in self._in_order if not fault.known]
+        self._shipped = [fault for fault in self._in_order if fault.known]
+        self._unshipped_at = [first_met(self._state, fault) for fault in self._unshipped]
+        self._unmet_regressions = list(
+            {
+                each.fault.id: each.fault for each in result.unmet_shipped if each.change is Change.REGRESSION
+            }.values()
+        )
         self._new = sum(bool(result.label(fault)) for fault in result.faults)
         self._ending, self._upgrade = ending, result.upgrade
         self._next = self._commands(target_options, run_options, corpus)
 
-    def say(self, output: Output, driver_memory: int) -> None:
+    def say(self, output: Output, driver_memory: int, verbose: bool = False) -> None:
         record = self._record(driver_memory)
         if self._upgrade:
             output.say(f"\n{self._upgrade.words}", "bold")
+        self._say_faults(output, len(self._faults) if verbose else _MOST_FAULTS)
         self._say_search(output, record)
-        self._say_faults(output)
+        if verbose:
+            self._say_details(output, record)
         for each in record["unchecked"]:
             output.say(f"No verdict on {each['name']}: {one_line(each['reason'])}", "yellow")
         output.suggest(self._next)
@@ -55,6 +71,7 @@ class Summary:
             "runs": runs,
             "faults": len(self._faults),
             "new": self._new,
+            "unshipped": len(self._unshipped),
             "upgrade": upgrade
             and {"old": upgrade.old, "new": upgrade.new, "verdict": upgrade.verdict, **upgrade.counts},
             "status": self._ending.status,
@@ -77,13 +94,17 @@ class Summary:
             ],
             "met": [self._fault_record(fault) for fault in self._faults],
             "suspect_hardware": [self._fault_record(fault) for fault in self._suspects],
+            "unmet_shipped": [
+                {"id": each.fault.id, "effect": each.change, "status": each.status}
+                for each in self._result.unmet_shipped
+            ],
             "pending": self._pending,
             "dismissed": dict(state.dismissed),
             "backed_off": sorted({key for each in state.coverage.values() for key in each.backoff.ever}),
             "troubles": state.farm_errors,
             "peak_driver_mib": round(driver_memory / MIB),
             "peak_sandbox_mib": round(self._campaign.sandbox_memory / MIB),
-            **coverage_record(state),
+            **coverage_record(state, self._unshipped_at),
             "finished": state.finished,
             "next": [command for command, _ in self._next],
         }
@@ -106,34 +127,56 @@ class Summary:
         )
         for each in self._state.coverage.values():
             verdicts = ", ".join(f"{count:,} {name}" for name, count in each.verdicts.most_common())
-            output.say(
-                f"{each.label}: {counted(len(each.reached), '(pass, engine) pair')}; {verdicts or 'no runs'}."
-            )
+            output.say(f"{each.label}: {verdicts or 'no runs'}.")
             if each.ranges.remaining and self._state.options.cases:
                 output.say(f"    It ran {each.cases:,} of the {self._state.options.cases:,} cases.")
+        if self._state.stalls:
+            output.say(f"{counted(self._state.stalls, 'case')} stalled, and got no verdict.", "yellow")
+        if record["troubles"]:
+            output.say(f"The farm had {counted(record['troubles'], 'trouble')} of its own, not the target's.")
+        if advice := outlook(self._state, self._unshipped_at):
+            output.say(advice)
+
+    def _say_details(self, output: Output, record: dict[str, Any]) -> None:
+        output.say(f"Reached {counted(record['reached'], '(pass, engine) pair')}.")
         for line in coverage_lines(self._state):
             output.say(line)
         output.say(f"Inconclusive: {record['inconclusive_share']:.1%} of the runs.")
         for reason, count in self._state.dismissed.most_common():
             output.say(f"Dismissed {counted(count, 'failing run')}: {reason}.")
         for line in self._state.stalled:
-            output.say(f"Stalled, and got no verdict: {line}", "yellow")
+            output.say(f"Stalled: {line}")
         if record["backed_off"]:
             output.say(f"Backed off for crashing or hanging: {', '.join(record['backed_off'])}.")
-        if record["troubles"]:
-            output.say(f"The farm had {counted(record['troubles'], 'trouble')} of its own, not the target's.")
         output.say(
             f"Peak memory: driver {record['peak_driver_mib']} MiB, sandbox {record['peak_sandbox_mib']} MiB."
         )
 
-    def _say_faults(self, output: Output) -> None:
-        kinds = Counter(fault.kind for fault in self._faults)
+    def _say_group(self, output: Output, noun: str, faults: Sequence[Fault], room: int) -> None:
+        """Spells out as many faults as there is `room` for, and names the rest."""
+        kinds = Counter(fault.kind for fault in faults)
         of_kinds = ", ".join(counted(count, kind.replace("-", " ")) for kind, count in kinds.items())
-        back = " or back" * any(self._result.label(fault) == "back" for fault in self._faults)
-        new = f" ({of_kinds}), {self._new:,} new{back}:" if self._faults else "."
-        output.say(f"\n{counted(len(self._faults), 'fault')}{new}", "bold")
-        for fault in self._in_order:
+        labels = list(filter(None, map(self._result.label, faults)))
+        back = " or back" * ("back" in labels)
+        new = f" ({of_kinds}), {len(labels):,} new{back} in this corpus:" if faults else "."
+        output.say(f"{counted(len(faults), noun)}{new}", "bold")
+        for fault in faults[:room]:
             self._say_fault(output, fault)
+        if rest := [fault.id for fault in faults[room:]]:
+            output.say(f"{'Also ' * bool(room)}{some(rest, _MOST_IDS, ', ')}")
+
+    def _say_faults(self, output: Output, room: int) -> None:
+        has_shipped = catalog.shipped_faults().of_target(self._state.options.target).faults
+        output.say()
+        self._say_group(output, "unshipped fault" if has_shipped else "fault", self._unshipped, room)
+        if self._shipped:
+            self._say_group(output, "shipped fault", self._shipped, max(0, room - len(self._unshipped)))
+        if ids := [fault.id for fault in self._unmet_regressions]:
+            regressions = counted(len(ids), "regression")
+            output.say(
+                f"{regressions} among the shipped faults that the search didn't meet: {', '.join(ids)}",
+                "bold",
+            )
         if self._suspects:
             output.say("Suspect hardware: another GPU of the same model passes these.", "yellow")
         for fault in self._suspects:
@@ -146,8 +189,10 @@ class Summary:
             )
 
     def _say_fault(self, output: Output, fault: Fault, *more: str) -> None:
+        label = self._result.label(fault)
         notes = [
-            self._result.label(fault).upper() or "seen before",
+            shipped_words(fault),
+            label if fault.known else label.upper() or "seen before",
             change_words(self._result.change(fault)),
             "" if fault.kind is Kind.DEFECT else fault.kind,
             harm_words(fault.target, self._result.harm(fault)),
@@ -161,19 +206,27 @@ class Summary:
     def _commands(self, target: str, run: str, corpus: str) -> list[tuple[str, str]]:
         commands = []
         if self._faults:
-            id = self._in_order[0].id
+            id = (self._unshipped or self._shipped)[0].id
             commands += [
                 (f"convfuzz show {id}{corpus}", "the first fault in full"),
                 (f"convfuzz replay {id}{target}{corpus}", "run it again"),
                 (f"convfuzz export {id} -o fault-{id}{target}{corpus}", "a bug report with reproducers"),
             ]
-        if self._upgrade and self._upgrade.ids(Change.UNTRIED):
+        if self._unmet_regressions:
+            id = self._unmet_regressions[0].id
+            commands.append(
+                (f"convfuzz show {id} --corpus shipped", "a regression that the search didn't meet")
+            )
+        if len(self._faults) > _MOST_FAULTS:
+            commands.append((f"convfuzz list --campaign {self._state.id}{corpus}", "all of the faults"))
+        unmet = {each.fault.id for each in self._result.unmet_shipped}
+        if self._upgrade and not unmet.issuperset(self._upgrade.ids(Change.UNTRIED)):
             commands.append((f"convfuzz replay{target}{run}{corpus}", "try the other faults on both builds"))
         resume = f"convfuzz run --resume{target}{run}{corpus}"
         if not self._state.finished:
             commands.append((resume, "go on from here"))
         elif self._pending:
             commands.append((f"{resume} --time 0", "settle what is pending"))
-        elif not self._faults and self._state.options.cases is None:
+        elif not self._unshipped and self._state.options.cases is None:
             commands.append((f"{resume} --time 10m", "search for longer"))
         return commands

@@ -12,11 +12,12 @@ from convfuzz.campaign.accounting import GENERATED, LISTED
 from convfuzz.campaign.driver import Campaign
 from convfuzz.campaign.messages import WorkerSetup
 from convfuzz.commands.faults import account_of
-from convfuzz.commands.gate import FailOn, Gate, enter_faults
-from convfuzz.commands.replay import Replayer, build_names
+from convfuzz.commands.gate import REGRESSION, FailOn, Gate, enter_faults
+from convfuzz.commands.replay import ReplayedFault, Replayer, build_names
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus, CorpusWriteError
-from convfuzz.history.change import Change, Trial, Upgrade
+from convfuzz.errors import UserError
+from convfuzz.history.change import Change, Trial, Upgrade, gravest
 from convfuzz.history.history import History, met_again, sighted
 from convfuzz.history.table import harm_in
 from convfuzz.records.fault import Fault, Harm
@@ -48,6 +49,9 @@ class CampaignResult:
         self.suspects = [fault for fault in own if fault.suspect_hardware]
         self._unmet = [fault for fault in stored if met.isdisjoint(fault.ids) and not fault.suspect_hardware]
         self._replayed: list[Trial] = []
+        self._shipped_trials: list[ReplayedFault] = []
+        self._why_shipped_untried = ""
+        self._stored_as = {fault.known: fault.id for fault in (*self._unmet, *own) if fault.known}
         self.pending = campaign.tracker.count_pending()
         sightings, replays = corpus.sightings(), corpus.replays()
         self._seen_here = {each.id: each for each in sightings if each.environment.id in self._state.coverage}
@@ -70,7 +74,7 @@ class CampaignResult:
 
     def change(self, fault: Fault) -> Change | None:
         """From the baseline, if there is one."""
-        return self._trials[fault.id].change
+        return self._changes().get(fault.id) if self._state.options.has_baseline else None
 
     def harm(self, fault: Fault) -> Harm:
         """In the campaign's own environments."""
@@ -99,13 +103,39 @@ class CampaignResult:
             if time.monotonic() > ends:
                 return
 
+    def try_shipped(self, replayer: Replayer, setup: WorkerSetup) -> None:
+        """Tries the shipped faults on both builds. That stores nothing, since the search didn't find them."""
+        faults = catalog.shipped_faults().of_target(self._state.options.target).faults
+        if setup.baseline and faults:
+            try:
+                self._shipped_trials = replayer.beside_baseline(faults, setup.spec, setup.baseline)
+            except UserError as error:
+                self._why_shipped_untried = str(error)
+
+    @property
+    def unmet_shipped(self) -> list[ReplayedFault]:
+        """The shipped faults that were tried on both builds, and that the search didn't meet."""
+        return [each for each in self._shipped_trials if self._id_of(each) not in self._trials]
+
+    def _id_of(self, shipped: Trial) -> str:
+        """The id under which the corpus has a shipped fault, or else its own."""
+        return self._stored_as.get(shipped.fault.id, shipped.fault.id)
+
+    def _changes(self) -> dict[str, Change]:
+        """By each fault's id. A stored fault and the shipped one that it is count once."""
+        changes = dict.fromkeys((fault.id for fault in self._unmet), Change.UNTRIED)
+        own = [(each.fault.id, each) for each in (*self._trials.values(), *self._replayed)]
+        for id, trial in (*own, *((self._id_of(each), each) for each in self._shipped_trials)):
+            changes[id] = gravest(filter(None, (changes.get(id), trial.change, Change.UNTRIED)))
+        return changes
+
     @property
     def upgrade(self) -> Upgrade | None:
         if not self._state.options.has_baseline:
             return None
-        trials = [*(self._trials[fault.id] for fault in self.faults), *self._replayed]
-        changes = dict.fromkeys((fault.id for fault in self._unmet), Change.UNTRIED)
-        changes |= {each.fault.id: each.change for each in trials if each.change}
+        trials = [*(self._trials[fault.id] for fault in self.faults), *self._replayed, *self._shipped_trials]
+        suspects = {fault.id for fault in self.suspects}
+        changes = {id: each for id, each in self._changes().items() if id not in suspects}
         names = "the baseline", " and ".join(each.label for each in self._state.coverage.values())
         if len(self._state.coverage) == 1 and (both := [each for each in trials if each.olds[0]]):
             names = build_names(both[0].olds[0], both[0].results)
@@ -120,7 +150,10 @@ class CampaignResult:
         gate = Gate(self._before, fail_on, new=set().union(*new))
         account.voids += account_of(self._corpus).voids
         account.ask("fault", len(self._trials))
-        enter_faults(account, ((id, gate.met(trial)) for id, trial in self._trials.items()))
+        entries = [(id, gate.met(trial)) for id, trial in self._trials.items()]
+        regressed = {self._id_of(each) for each in self._shipped_trials if each.change is Change.REGRESSION}
+        enter_faults(account, [*entries, *((id, REGRESSION) for id in self._trials if id in regressed)])
+        self._enter_unmet_shipped(account, fail_on)
         for each in self._replayed:
             if failing := {id: result for id, result in each.results.items() if result.outcome.fails}:
                 account.add("fault", gate.met(Trial(each.fault, failing, each.olds)), each.fault.id)
@@ -136,6 +169,18 @@ class CampaignResult:
         if self.campaign.interrupted:
             account.interrupted = "interrupted. What was found so far is stored"
         return account.ending(f"in {counted(state.cases, 'case')}, {gate.all_clear(account)}")
+
+    def _enter_unmet_shipped(self, account: Account, fail_on: FailOn | None) -> None:
+        """Only a regression counts: the user asked for no verdict on the others."""
+        why = "it fails, and the older build gave no verdict"
+        undecided = Entry(Fate.UNCHECKED if fail_on is FailOn.REGRESSION else Fate.LEFT_OUT, why)
+        entries = {Change.REGRESSION: REGRESSION, Change.UNDECIDED: undecided}
+        for change, entry in entries.items():
+            ids = dict.fromkeys(each.fault.id for each in self.unmet_shipped if each.change is change)
+            if ids:
+                account.add("shipped fault", entry, *ids, count=len(ids))
+        if self._why_shipped_untried:
+            account.add("replay of the shipped faults", Entry(Fate.UNCHECKED, self._why_shipped_untried))
 
     def _enter_unreached(self, account: Account, listed: Sequence[str]) -> None:
         state, why, kinds = self._state, "the time ended first", len(self._state.coverage)

@@ -49,8 +49,8 @@ def minimize(
     account: Account,
     notice: Notice,
     doing: Notice,
-) -> dict[str, Finding]:
-    """Investigates and stores each failure. Gives each fault's id, with the smallest of its new findings."""
+) -> list[tuple[Fault, Finding]]:
+    """Investigates and stores each failure. Gives each fault, with the smallest of its new findings."""
     found: dict[str, Finding] = {}
     results = settle(sandbox, corpus, failures, seconds)
     for number, failure in enumerate(failures, 1):
@@ -61,8 +61,8 @@ def minimize(
             account.add("failure", entry, failure.run.pinned)
         else:
             found[settled.id] = settled
-    ours = {fault.id: [found[id] for id in fault.ids if id in found] for fault in catalog.faults(corpus)}
-    faults = {id: Fault(tuple(findings)).smallest for id, findings in ours.items() if findings}
+    ours = [(fault, [found[id] for id in fault.ids if id in found]) for fault in catalog.faults(corpus)]
+    faults = [(fault, Fault(tuple(findings)).smallest) for fault, findings in ours if findings]
     if not account.count("case", Fate.FAILED):
-        account.add("fault", Entry(Fate.FAILED), *faults, count=len(faults))
+        account.add("fault", Entry(Fate.FAILED), *(fault.id for fault, _ in faults), count=len(faults))
     return faults

@@ -15,7 +15,7 @@ from convfuzz.commands.campaign_result import CampaignResult
 from convfuzz.commands.gate import FailOn, require_baseline
 from convfuzz.commands.inputs import known_as, stored_tensors, with_baseline
 from convfuzz.commands.replay import Replayer
-from convfuzz.corpus.store import Corpus
+from convfuzz.corpus.store import SHIPPED, Corpus
 from convfuzz.errors import UserError
 from convfuzz.farm.opening import open_farm
 from convfuzz.generate.config import load_config, parse_config
@@ -119,6 +119,10 @@ def run_campaign(
     result = CampaignResult(campaign, corpus, began)
     if setup.baseline and not (asked.address or campaign.interrupted):
         result.look_for_fixes(Replayer(corpus, watcher.notice, watcher.doing), setup)
+    if setup.baseline and state.options.with_shipped and not campaign.interrupted:
+        result.try_shipped(
+            Replayer(Corpus.open(SHIPPED), watcher.notice, watcher.doing, asked.address), setup
+        )
     account, listed = (given.skipped, given.lines) if given else (Account(), setup.config.listing.lines)
     return result, result.settle(account, asked.fail_on, listed, asked.min_cases)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.history.history import met_again
 from convfuzz.records.finding import Failure, Finding
@@ -10,6 +11,7 @@ from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
 from convfuzz.sameness.signing import Signer
 from convfuzz.triage.investigate import Dismissed, investigate
+from convfuzz.triage.recognize import Recognizer
 
 
 def settle(
@@ -28,6 +30,7 @@ def settle(
             if failure.environment.id == here.id and not found.untried:
                 corpus.dismiss([(failure.id, found.reason)])
         else:
+            found = Recognizer(sandbox, catalog.shipped_faults(), list(known.values())).linked(found)
             found = signer.sign(Known(found))
             if found != known.get(found.id):
                 known[found.id] = found

@@ -46,12 +46,6 @@ class Recognizer:
         """What the shipped faults say of a failing run. Its finding is one of this build, to be stored."""
         return ask_suspects(self._sandbox, run, self._suspects, self._explaining, self._admits)
 
-    def fault_id(self, run: Run) -> str | None:
-        """The id of the shipped fault that explains a failing run."""
-        finding = self.ask(run).finding
-        fault = self._shipped.shown_to_be(finding) if finding else None
-        return fault.id if fault else None
-
     def carried_over(self, finding: Finding, run: Run) -> Finding | None:
         """Another build's finding of a shipped fault as it is on this build, where it explains `run`."""
         return self._explaining(Known(finding), run) if self._shipped.shown_to_be(finding) else None

@@ -1,12 +1,14 @@
 """What a campaign has covered, where its time went, and whether more of it is likely to pay."""
 
 import statistics
+from collections.abc import Sequence
 from typing import Any
 
 from convfuzz.campaign.frontiers import Frontier
 from convfuzz.campaign.state import CampaignState
 from convfuzz.records.run import Verdict
 from convfuzz.runner.totals import Totals
+from convfuzz.words import counted
 
 _ENGINES_SHOWN = 15
 # Each doubling of a campaign's time finds about as much as the last one did, so its second half is the guide.
@@ -15,8 +17,9 @@ _RECENT_SHARE = 0.5
 _MOSTLY = 0.8
 
 
-def coverage_record(state: CampaignState) -> dict[str, Any]:
-    tally, met = state.tally, sorted(met for met, _ in state.announced.values())
+def coverage_record(state: CampaignState, unshipped_at: Sequence[float] = ()) -> dict[str, Any]:
+    """`unshipped_at` has the second at which the campaign met each fault that isn't shipped."""
+    tally = state.tally
     delays = [announced - met for met, announced in state.announced.values()]
     return {
         "coverage": {
@@ -27,9 +30,10 @@ def coverage_record(state: CampaignState) -> dict[str, Any]:
             "frontier": {each.value: tally.frontiers[each] for each in Frontier},
             "combinations": state.combinations,
             "last_new_combination": round(state.combinations_at, 1),
-            "last_new_fault": round(met[-1], 1) if met else None,
+            "last_new_fault": round(max(unshipped_at), 1) if unshipped_at else None,
+            "unshipped_at": [round(second, 1) for second in sorted(unshipped_at)],
             "median_seconds_to_announce": round(statistics.median(delays), 1) if delays else None,
-            "longer_may_pay": _may_pay(state),
+            "longer_may_pay": bool(_recent(state, unshipped_at)),
             "skipped_runs": tally.skipped.total(),
             "stalled_cases": state.stalls,
         },
@@ -59,41 +63,30 @@ def coverage_lines(state: CampaignState) -> list[str]:
         lines.append(
             f"Runs skipped because they were predicted to be slow or to crash: {tally.skipped.total():,}."
         )
+    combination = "The last new combination of engine, type, layout and rank came"
+    return [*lines, f"{combination} at {state.combinations_at:.0f} s."]
+
+
+def outlook(state: CampaignState, unshipped_at: Sequence[float]) -> str:
+    """Whether to run longer; empty if there is no more to run. Shipped faults say nothing for it."""
     verdicts = state.verdicts
     if not state.options.source and verdicts[Verdict.UNSUPPORTED] > _MOSTLY * verdicts.total():
         share = verdicts[Verdict.UNSUPPORTED] / verdicts.total()
-        lines.append(
-            f"The target turned down {share:.0%} of the runs. Write a config of the cases that it takes."
-        )
-    elif _has_more_cases(state) and state.combinations:
-        lines.append(_outlook(state))
-    return lines
-
-
-def _outlook(state: CampaignState) -> str:
-    met = [met for met, _ in state.announced.values()]
-    fault = f"The last new fault came at {max(met):.0f} s, and the" if met else "The"
-    recent = _recent_faults(state)
-    if recent:
-        advice = f"Running longer is likely to pay: the second half of the search met {recent} of the faults."
-    elif _may_pay(state):
-        advice = "Running longer may pay: the search still reaches new ones."
-    else:
-        advice = "Running longer is unlikely to pay: the second half of the search met nothing new."
-    combination = f"last new combination of engine, type, layout and rank at {state.combinations_at:.0f} s"
-    return f"{fault} {combination}. {advice}"
+        return f"The target turned down {share:.0%} of the runs. Write a config of the cases that it takes."
+    if not (_has_more_cases(state) and state.combinations):
+        return ""
+    if recent := _recent(state, unshipped_at):
+        faults = f"{counted(recent, 'unshipped fault')}, the last at {max(unshipped_at):.0f} s"
+        return f"Running longer may pay: the second half of the search met {faults}."
+    return "Running longer is unlikely to pay: the second half of the search met no unshipped fault."
 
 
 def _has_more_cases(state: CampaignState) -> bool:
     return not state.options.source and (state.options.cases is None or state.cases < state.options.cases)
 
 
-def _recent_faults(state: CampaignState) -> int:
-    return sum(met > _RECENT_SHARE * state.search_seconds for met, _ in state.announced.values())
-
-
-def _may_pay(state: CampaignState) -> bool:
-    return bool(_recent_faults(state)) or state.combinations_at > _RECENT_SHARE * state.search_seconds
+def _recent(state: CampaignState, seconds: Sequence[float]) -> int:
+    return sum(second > _RECENT_SHARE * state.search_seconds for second in seconds)
 
 
 def _shares(counts: Totals, total: float) -> str:

@@ -99,6 +99,17 @@ def mark_lines(fault: Fault) -> list[str]:
     return [f"{mark.state} since {time_text(mark.at)}", mark.note, mark.link, gap]
 
 
+def shipped_words(fault: Fault) -> str:
+    """A label for a fault that ships with convfuzz; empty for any other."""
+    if fault.known is None:
+        return ""
+    return "shipped" if fault.known == fault.id else f"shipped as {fault.known}"
+
+
+def shipped_sentence(known: str) -> str:
+    return f"It is a known fault that ships with convfuzz: convfuzz show {known} --corpus shipped"
+
+
 def harm_words(target: str, harm: Harm | None) -> str:
     """For a function, which has no choice of plans, only whether the fault is silent or loud."""
     if harm is None:

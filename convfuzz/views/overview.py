@@ -85,11 +85,20 @@ class Overview:
     def regression(self, fault: Fault) -> bool:
         return any(row.span and row.span.regressed for row in self._history.rows(fault))
 
+    def is_shipped(self, fault: Fault) -> bool:
+        """Whether to say that it ships with convfuzz, which goes without saying in the shipped corpus."""
+        return fault.known is not None and self.corpus.location != SHIPPED
+
     def labels(self, fault: Fault) -> list[str]:
-        """What sets a fault apart at a glance: new, back, a regression, fixed, or less than a defect."""
+        """What sets a fault apart at a glance: new, back, a regression, fixed, shipped, or no defect."""
         latest = [row.latest for row in self._history.rows(fault) if row.span]
         fixed = bool(latest) and not any(cell.fails for cell in latest)
-        labels = [self.novelty(fault), "regression" * self.regression(fault), "fixed" * fixed]
+        labels = [
+            self.novelty(fault),
+            "regression" * self.regression(fault),
+            "fixed" * fixed,
+            "shipped" * self.is_shipped(fault),
+        ]
         return [*filter(None, labels), *([] if fault.kind is Kind.DEFECT else [str(fault.kind)])]
 
     def harm(self, fault: Fault) -> Harm:

@@ -17,7 +17,7 @@ from convfuzz.records.plan import Plan, Traits
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.messages import JobCost, JobResult
 from convfuzz.targets.registry import resolve
-from convfuzz.views.coverage import coverage_lines, coverage_record
+from convfuzz.views.coverage import coverage_record, outlook
 
 GIB = 2**30
 
@@ -127,16 +127,16 @@ def test_an_engine_that_is_slow_on_most_cases_still_runs_on_some():
     assert 0 < sum("slow" not in job.pace.predicted for job in jobs) < 0.1 * len(jobs)
 
 
-@pytest.mark.parametrize(("late", "words"), [(True, "is likely to pay"), (False, "unlikely to pay")])
+@pytest.mark.parametrize(("late", "words"), [(True, "may pay"), (False, "unlikely to pay")])
 def test_the_summary_says_whether_to_run_longer_also_after_a_resume(tmp_path, late, words):
     def library(i, plan, environment):
         return (correct if late and farm.now < 12 else every_tenth_is_wrong)(i, plan, environment)
 
     farm = ScriptedFarm(library, gpu(), gpu())
     driver = Driver(tmp_path, farm, seconds=20)
-    driver.run()
+    met_at = driver.run()["coverage"]["unshipped_at"]
     state = last_campaign(driver.corpus, None)
-    assert words in coverage_lines(state)[-1]
+    assert words in outlook(state, met_at)
     assert coverage_record(state) == coverage_record(driver.state)
     assert coverage_record(state)["coverage"]["pass"] == {"fwd": state.cases}
 
@@ -145,4 +145,4 @@ def test_a_search_that_the_target_mostly_turns_down_asks_for_a_config_instead(tm
     farm = ScriptedFarm(lambda i, *_: Verdict.UNSUPPORTED if i % 10 else Verdict.PASS, gpu())
     driver = Driver(tmp_path, farm, cases=100)
     driver.run()
-    assert coverage_lines(driver.state)[-1].startswith("The target turned down 90% of the runs")
+    assert outlook(driver.state, ()).startswith("The target turned down 90% of the runs")
