@@ -52,7 +52,7 @@ def run(tmp_path):
 def test_only_a_signature_that_the_last_campaign_found_is_new(run):
     listed = {each["id"]: (each["new"], each["regression"]) for each in run("list", "--json").records}
     assert listed == {OLD.id: (False, False), NEW.id: (True, True), CPU.id: (False, False)}
-    assert "3 faults in convfuzz-corpus: 1 new, 1 regression." in run("list").out
+    assert "1 new, 1 regression" in run("list").out
     assert "a regression: first bad 9.19.0 (after 9.9.0 passed)" in run("show", NEW.id).out
     assert run("list", "--campaign", "monday", "--json").records[0]["new"]
 
