@@ -53,3 +53,19 @@ def test_a_failure_with_a_known_findings_rare_need_on_another_engine_is_put_off(
     meet(failing("fwd x=1x1x2 w=1x1x1 pad=17", "later"), failing("fwd x=9x9x9 w=9x9x3 pad=1", "unlike"))
     order = [take(tracker.queue) for _ in range(3)]
     assert order == [("unlike", 0, True), ("later", 0, False), ("waiting", 0, False)]
+
+
+def test_silent_failures_go_before_loud_ones_however_large_their_cases():
+    large = Failure(Run(Case.parse("fwd x=9x9x99 w=9x9x3"), Plan("silent"), Verdict.UNWRITTEN), gpu())
+    queue = queue_of(failure("crashes", 1, Verdict.CRASH), failure("errs", 2, Verdict.ERROR), large)
+    assert take(queue) == ("silent", 0, True)
+
+
+def test_a_shipped_suspect_is_tried_by_one_worker_at_a_time_and_once_on_an_engine():
+    queue = TriageQueue()
+    for each in (failure("a", 1), failure("a", 2), failure("b", 3)):
+        queue.add(QueuedFailure(each, suspect="shipped", familiar=True))
+    assert (take(queue, only_promising=True), take(queue)) == (("a", 1, False), None)
+    queue.close(failure("a", 1), 0.0)
+    assert (take(queue, only_promising=True), take(queue, only_promising=True)) == (("b", 3, False), None)
+    assert take(queue) == ("a", 2, False)

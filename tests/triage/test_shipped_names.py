@@ -1,0 +1,45 @@
+"""Which shipped fault a stored one is, where no experiment has said."""
+
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from convfuzz import Case
+from convfuzz.corpus import catalog
+from convfuzz.corpus.store import Corpus
+from convfuzz.regions.parameters import is_heavy
+from convfuzz.triage.recognize import Recognizer
+
+LABELLED = Path(__file__).with_name("labelled")
+
+
+def causes():
+    lines = (LABELLED / "causes.txt").read_text().splitlines()
+    pairs = (line.split(":") for line in lines if line and not line.startswith("#"))
+    return {id: cause for cause, ids in pairs for id in ids.split()}
+
+
+@pytest.mark.parametrize("campaign", ["five-minutes", "two-minutes", "onednn-three-minutes"])
+def test_an_older_corpus_names_the_shipped_fault_with_the_same_cause(campaign):
+    cause, shipped = causes(), catalog.shipped_faults()
+    shipped_causes = {cause[id] for id in shipped.fault_of if id in cause}
+    faults = catalog.faults(Corpus.open(str(LABELLED / campaign)))
+    missed = [each for each in faults if not each.known and cause[each.id] in shipped_causes]
+    assert len(missed) < len(faults) / 8
+    for fault in (each for each in faults if each.known):
+        theirs = {cause[id] for id in shipped.fault_of[fault.known].ids if id in cause}
+        assert not theirs or theirs & {cause[id] for id in fault.ids}, fault.id
+
+
+def test_a_shipped_giant_is_not_run_for_an_ordinary_failure():
+    shipped = catalog.shipped_faults()
+    giant = next(each for fault in shipped.faults for each in fault.findings if is_heavy(each.run.case))
+    small = replace(giant, run=replace(giant.run, case=Case.parse("fwd x=1x1x1 w=1x1x1")), links=())
+    cannot_run = SimpleNamespace(environment=giant.environment)
+    only_the_giant = SimpleNamespace(
+        shown_to_be=lambda _: None, alike=lambda _: [giant], fault_of=shipped.fault_of
+    )
+    linked = Recognizer(cannot_run, only_the_giant).linked(small)
+    assert [link.joins for link in linked.links] == [False]
