@@ -116,10 +116,13 @@ class JobRunner:
         active.runs = []
 
     def _run_one_by_one(self, active: _ActiveJob) -> None:
+        # A message costs as much as a small launch. If the process dies, a random case's passes run once more.
+        passes_can_wait = active.job.pace is not None and not (active.job.careful or active.job.done)
         for launches in self._prepared(active):
             run = self._judge.run_alone(active.lane, active.case, launches, active.job.careful, active.cost)
             active.runs.append(run)
-            self._send(active)
+            if not (passes_can_wait and run.verdict is Verdict.PASS):
+                self._send(active)
 
     def _run_giant(self, active: _ActiveJob) -> None:
         """Runs what waits, and then frees the memory, which other processes on the GPU may need next."""
