@@ -94,15 +94,23 @@ class OneDnnTarget(Target):
     def _distinct(self, problem: Problem) -> Iterator[Implementation]:
         """Each implementation in each variant, but for those that repeat an earlier variant's layouts."""
         seen: list[Implementation] = []
+        algorithms = [Algorithm.DIRECT, *([Algorithm.WINOGRAD] if self._has_winograd(problem) else [])]
         for variant in Variant:
-            for each in self._implementations(problem, variant):
+            for each in self._implementations(problem, variant, algorithms):
                 if not any(other.plan.engine == each.plan.engine and each.repeats(other) for other in seen):
                     yield each
                     seen.append(each)
 
-    def _implementations(self, problem: Problem, variant: Variant) -> Iterator[Implementation]:
+    def _has_winograd(self, problem: Problem) -> bool:
+        """Asks once, with every layout free. Some deconvolutions answer to Winograd, and aren't one."""
+        listed = problem.implementations(Variant.BLOCKED, Algorithm.WINOGRAD)
+        return any("wino" in self._library.implementation(each) for each in listed)
+
+    def _implementations(
+        self, problem: Problem, variant: Variant, algorithms: list[Algorithm]
+    ) -> Iterator[Implementation]:
         counts: Counter[str] = Counter()
-        for algorithm in (Algorithm.DIRECT, Algorithm.WINOGRAD):
+        for algorithm in algorithms:
             traits = Traits(algorithm, nondeterministic=not problem.request.deterministic)
             for rank, descriptor in enumerate(problem.implementations(variant, algorithm)):
                 engine = _OUTSIDE_PLAN_ALPHABET.sub("_", self._library.implementation(descriptor).lower())
