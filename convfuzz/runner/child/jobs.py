@@ -116,7 +116,7 @@ class JobRunner:
         active.runs = []
 
     def _run_one_by_one(self, active: _ActiveJob) -> None:
-        # A message costs as much as a small launch. If the process dies, a random case's passes run once more.
+        # A message costs as much as a small launch. After a death, a random case's passes run once more.
         passes_can_wait = active.job.pace is not None and not (active.job.careful or active.job.done)
         for launches in self._prepared(active):
             run = self._judge.run_alone(active.lane, active.case, launches, active.job.careful, active.cost)
