@@ -169,7 +169,8 @@ def campaign(files, seconds, seed):
         jobs = [planners[worker].job(batch, i) for i in batch.indices]
         for job, result in zip(jobs, map(lister.result, jobs), strict=True):
             runs = reach.add(job.case, result.runs)
-            planners[worker].observe(job, result._replace(runs=runs), any(run.verdict.fails for run in runs))
+            planners[worker].observe(job, result._replace(runs=runs))
+            planners[worker].searched_for(result.seconds)
             spent += result.seconds
             reach.totals["seconds of compiling"] += sum(each for _, each in result.cost.builds)
 

@@ -32,7 +32,6 @@ ABLATIONS: Searches = {
     "without rare engines": lambda source: Steering(source, [SupportEdges(), NearBound()]),
     "without support edges": lambda source: Steering(source, [RareEngines(), NearBound()]),
     "without errors near the bound": lambda source: Steering(source, [RareEngines(), SupportEdges()]),
-    "without thrift": lambda source: Steering(source, thrifty=False),
     "with new combinations": lambda source: Steering(
         source, [RareEngines(), SupportEdges(), NearBound(), Novelty()]
     ),
@@ -50,7 +49,7 @@ def campaign(steering: Steering, seconds: float) -> list[float]:
         clock, i = clock + took, i + 1
         for number in {int(run.detail) for run in runs if run.verdict.fails}:
             met[number] = min(met[number], clock)
-        in_flight.append((case, runs, took, any(run.verdict.fails for run in runs)))
+        in_flight.append((case, runs))
         if len(in_flight) > LAG:
             steering.observe(*in_flight.popleft())
     return met

@@ -46,7 +46,7 @@ class Novelty(Signal):
             if bits & ~self._seen.get(key, 0)
         }
         self._seen |= new
-        if new and not (result.wasteful or result.spoiled):
+        if new:
             self._parents.append(case)
 
     def propose(self, mutator: Mutator) -> Proposal | None:

@@ -204,7 +204,7 @@ class BatchRunner:
         totals.tally.add_case(case, result.cost)
         self._count_frontiers(totals, case, ran, result.seconds)
         explained = [self._matcher.explaining(run) for run in failing]
-        self._planner.observe(job, result, any(explained))
+        self._planner.observe(job, result)
         for run, finding, is_regressed in zip(failing, explained, regressed, strict=True):
             id, bucket = finding.id if finding else None, (case.op, run.engine, run.verdict)
             self._unexplained[bucket] += finding is None
@@ -218,7 +218,7 @@ class BatchRunner:
         ]
 
     def _count_frontiers(self, totals: BatchResult, case: Case, runs: list[Run], seconds: float) -> None:
-        """Counts a case on each frontier that its runs are on, and shares its time out among them."""
+        """Counts a case on the frontier of each of its runs, and shares its time out among them."""
         shape = frontier_of_shape(case)
         frontiers = [frontier_of(run, shape) for run in runs]
         for frontier, run in zip(frontiers, runs, strict=True):
@@ -226,7 +226,7 @@ class BatchRunner:
             if combination not in self._combinations:
                 self._combinations.add(combination)
                 totals.combinations.append(" ".join(map(str, combination)))
-        totals.tally.frontiers.add({each.value: 1 for each in (shape, *frontiers)})
+        totals.tally.frontiers.add({each.value: 1 for each in (shape, *frontiers) if runs})
         # Beside compiling, the other runs take no time.
         shares = Counter([Frontier.COMPILED] if Frontier.COMPILED in frontiers else frontiers or [shape])
         totals.tally.frontier_seconds.add(

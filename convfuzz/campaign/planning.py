@@ -4,19 +4,19 @@ import hashlib
 import random
 import struct
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from convfuzz.campaign.budget import TimeBudget
 from convfuzz.campaign.compiling import CompileTimes
 from convfuzz.campaign.costs import EngineCosts
 from convfuzz.campaign.messages import Advice, BatchTask, Lessons, WorkerSetup
 from convfuzz.case.case import Case
-from convfuzz.case.features import UNUSUAL, features_of
 from convfuzz.errors import UserError
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import Config
-from convfuzz.generate.giants import Giant, Room, draw_giant
+from convfuzz.generate.giants import Room, draw_giant
 from convfuzz.generate.signals import Proposal
 from convfuzz.generate.steering import Steering
 from convfuzz.runner import deadline
@@ -34,17 +34,14 @@ STALL_SECONDS, _STALL_SHARE = 15.0, 0.1
 _NAMED_STALL_SECONDS, _NAMED_STALL_SHARE = 60.0, 0.25
 # What a crash costs on a GPU, in a new context and in kernels that must load again.
 _CRASH_SECONDS = 2.0
-# The least allowance of a giant's plan: about what its reference takes.
-_GIANT_SECONDS = 0.5
-# What a giant takes among other workers' cases.
-_SHARED_GIANT_SECONDS = 5.0
+# A giant runs on so many engines, and the least allowance of each is about what checking its result takes.
+_GIANT_ENGINES, _GIANT_SECONDS = 4, 0.04
+# Looking in vain for a giant that fits is charged as this many seconds.
+_NO_GIANT_SECONDS = 5.0
 # On the host, checking takes this many bytes for each element.
 _HOST_BYTES_PER_ELEMENT = 128
 # A target that has memory of its own may copy its inputs, and needs a result and a workspace there.
 _OWN_MEMORY_FACTOR = 3
-# Some types and fusions exist only in engines that compile. Their cases are few, and would seldom get a turn,
-# so they have this much compiling time besides that of the others.
-_UNUSUAL_SHARE = 0.25
 # Between turns, each engine that compiles gets this share of the time for all of them. Turns go to any case,
 # and so mostly to the engines that take any. An engine that takes one case in thirty would starve.
 _EACH_ENGINES_SHARE = 1 / 3
@@ -61,19 +58,6 @@ class _Draws(NamedTuple):
     unlisted: float
     knobs: float
     allowance: float
-
-
-@dataclass
-class _Budget:
-    """The time of compiled engines. Jobs are sent well ahead of their results, so it serves one at a time."""
-
-    credit: float = 0.0
-    in_use: bool = False
-
-    def take(self) -> bool:
-        taken = not self.in_use and self.credit > 0
-        self.in_use |= taken
-        return taken
 
 
 def is_listed(config: Config, batch: BatchTask, i: int) -> bool:
@@ -94,9 +78,7 @@ class JobPlanner:
         self._case_seconds = 0.0
         self._given = False
         """Whether the cases come with the batches."""
-        self._compiling = {is_unusual: _Budget() for is_unusual in (False, True)}
-        # The workers of a GPU start with different debts, so that their giants come one after another.
-        self._giant_credit = -random.random() * _SHARED_GIANT_SECONDS
+        self._budget = TimeBudget(self._config)
         self._room: Room | None = None
         self._takes: frozenset[str] = sandbox.ask("takes")
 
@@ -119,28 +101,24 @@ class JobPlanner:
         if giant := self._giant(i):
             # Its deadline is minutes away, and all that time it would hold the GPU.
             limit = STALL_SECONDS * scale if self._sandbox.environment.on_gpu else limit
-            crashing = dict.fromkeys(self._crashing(giant.case), _CRASH_SECONDS)
-            pace = Pace(_GIANT_SECONDS / (1 - draws.allowance), crashing, giant.miniature)
-            return Job(giant.case, OFFERED, batch.avoid, limit=limit, pace=pace)
+            crashing = dict.fromkeys(self._crashing(giant), _CRASH_SECONDS)
+            pace = Pace(_GIANT_SECONDS / (1 - draws.allowance), crashing, giant_engines=_GIANT_ENGINES)
+            return Job(giant, OFFERED, batch.avoid, limit=limit, pace=pace)
         case, engine = self._steering.propose(i) if self._steering else Proposal(self._source.case(i))
         scope = self._scope(case, draws)
         if not self._setup.offered:
             scope = replace(scope, also=self._further_engines(i, case, engine))
         return Job(case, scope, batch.avoid, limit=limit, pace=self._pace(case, draws, engine))
 
-    def observe(self, job: Job, result: JobResult | None, known: bool = False) -> None:
-        """Hears of each job that it made, with None if that was dropped. `known`: it met a known fault."""
+    def observe(self, job: Job, result: JobResult | None) -> None:
+        """Hears of each job that it made, with None if that was dropped."""
         seconds = result.seconds if result else 0.0
         if job.is_giant:
-            self._giant_credit -= seconds
+            self._budget.giants.end_turn(seconds)
         elif job.scope.compiled:
-            budget = self._budget_of(job.case)
-            budget.credit, budget.in_use = budget.credit - seconds, False
+            self._budget.compiling(job.case).end_turn(seconds)
         elif result is not None:
-            self._budget_of(job.case).credit -= sum(each for _, each in result.cost.builds)
-        earned = seconds * self._config.plans.compiled_share
-        self._compiling[False].credit += earned
-        self._compiling[True].credit += earned * _UNUSUAL_SHARE
+            self._budget.compiling(job.case).credit -= sum(each for _, each in result.cost.builds)
         if result is None or job.is_giant or job.done:
             return
         self._case_seconds += (seconds - self._case_seconds) / _RECENT
@@ -150,13 +128,11 @@ class JobPlanner:
             launches = (each for each in result.cost.launches if each[0] not in OWN_WORK)
             self._costs.observe(job.case, launches, self._unsent_costs)
         if not self._given and self._steering:
-            self._steering.observe(
-                job.case, result.runs, seconds, known, result.cost.skipped, result.cost.stalled
-            )
+            self._steering.observe(job.case, result.runs, result.cost.skipped)
 
     def searched_for(self, seconds: float) -> None:
-        """Counts a batch's time, of which giants get their share."""
-        self._giant_credit += seconds * self._config.giant_share / self._setup.sharing
+        """Counts a batch's time, of which the dear kinds of work get their shares."""
+        self._budget.earn(seconds)
 
     def exchange(self, advice: Advice) -> Lessons:
         """Takes what all workers have learned, and returns what this one has since the last exchange."""
@@ -175,9 +151,6 @@ class JobPlanner:
         digest = hashlib.shake_128(f"plans {self._setup.seed} {i}".encode()).digest(_DRAWS.size)
         return _Draws(*(draw / 2**32 for draw in _DRAWS.unpack(digest)))
 
-    def _budget_of(self, case: Case) -> _Budget:
-        return self._compiling[bool(features_of(case, UNUSUAL))]
-
     def _scope(self, case: Case, draws: _Draws) -> Scope:
         if self._setup.offered:
             return OFFERED
@@ -185,14 +158,14 @@ class JobPlanner:
         return Scope(
             unlisted=draws.unlisted < plans.unlisted_share,
             knobs=plans.knobs if draws.knobs < plans.knob_share else 0,
-            compiled=plans.compiled_share == 1 or self._budget_of(case).take(),
+            compiled=self._budget.compiling(case).take_turn(),
             find=plans.find,
         )
 
     def _further_engines(self, i: int, case: Case, aim: str | None) -> frozenset[str]:
         """The engines that compile and are due, and the one that the case is meant for if that is another."""
         plans, engines = self._config.plans, set[str]()
-        if self._budget_of(case).credit > -_MOST_DEBT:
+        if self._budget.compiling(case).credit > -_MOST_DEBT:
             share = _EACH_ENGINES_SHARE * plans.compiled_share
             draw = random.Random(f"engines {self._setup.seed} {i}").random
             engines.update(self._compile_times.due(case, share * self._case_seconds, draw))
@@ -213,7 +186,7 @@ class JobPlanner:
             predicted |= dict.fromkeys(self._crashing(case), _CRASH_SECONDS)
         return Pace(allowance, predicted, aim=aim)
 
-    def _giant(self, i: int) -> Giant | None:
+    def _giant(self, i: int) -> Case | None:
         if not self._giant_is_due:
             return None
         assert self._source.mix is not None and self._room is not None
@@ -224,15 +197,16 @@ class JobPlanner:
                 f"No giant of this config fits in a worker's {self._room.bytes / 2**30:.1f} GiB. "
                 "Use fewer --workers, or a device with more memory."
             )
+        self._budget.giants.take_turn()
         if giant is None:
-            self._giant_credit -= _SHARED_GIANT_SECONDS  # Looking for one takes time too.
+            self._budget.giants.end_turn(_NO_GIANT_SECONDS)
         return giant
 
     @property
     def _giant_is_due(self) -> bool:
-        """None runs among other cases if the target could outgrow its worker's budget."""
-        mixes = self._sandbox.environment.on_gpu and not self._sandbox.spec.kind.allocates
-        return self._config.giant_share == 1 or (mixes and self._giant_credit > 0)
+        """Among other cases, only a library on a GPU gets giants."""
+        mixes = self._sandbox.environment.on_gpu and not self._sandbox.spec.kind.is_users_code
+        return self._config.giant_share == 1 or (mixes and self._budget.giants.is_due)
 
     def _measure_room(self) -> Room:
         budget = self._sandbox.memory_budget()

@@ -29,6 +29,7 @@ MAX_SEED = 2**63 - 1
 MAX_THREADS = 1024
 # Pointer offsets test alignment, and no library asks for more than a page.
 MAX_OFFSET = 4096
+_HEAVY_BYTES = 2**28
 # Alpha and beta reach the library as f32 unless the case is f64.
 _LARGEST_F32 = 3.4028234663852886e38
 
@@ -206,6 +207,11 @@ class Case:
     def work(self) -> int:
         """Multiplications in a plain loop nest, padding included."""
         return math.prod(self.y) * math.prod(self.w[1:])
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether a tensor is so large that each run is dear. Every giant is heavy."""
+        return any(each.span_bytes >= _HEAVY_BYTES for each in self.placements.values())
 
     @cached_property
     def terms(self) -> int:

@@ -79,7 +79,7 @@ class Config:
     """Each worker's memory budget."""
     workers_per_gpu: int | None
     giant_share: float
-    """The share of the GPUs' time that goes to giants; with 1, every worker runs only giants."""
+    """The share of each GPU worker's time that goes to giants; with 1, every worker runs only giants."""
     plans: Plans
     listing: Listing
     """The cases that come first."""

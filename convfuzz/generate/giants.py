@@ -1,6 +1,6 @@
 """Giants: cases in which a tensor or a view's span passes 2**31 or 2**32 bytes or elements.
 
-32-bit offsets and counts wrap there. Each sum has few terms, so that a giant takes about a second.
+32-bit offsets and counts wrap there. Each sum has few terms, so that a giant takes well under a second.
 """
 
 import math
@@ -11,9 +11,8 @@ from typing import NamedTuple
 from convfuzz.case.axes import varied
 from convfuzz.case.case import MAX_EXTENT, Case
 from convfuzz.case.kinds import Op, Role
-from convfuzz.generate.budget import Budget, Draft, axes_of, reach
+from convfuzz.generate.budget import Draft, axes_of, reach
 from convfuzz.generate.chooser import Chooser, Weights
-from convfuzz.generate.drawing import finish
 from convfuzz.generate.families import count
 from convfuzz.generate.mix import Mix
 from convfuzz.generate.settings import draw_settings
@@ -32,12 +31,6 @@ class Room(NamedTuple):
     """What checking takes for each element, besides the tensors themselves."""
 
 
-class Giant(NamedTuple):
-    case: Case
-    miniature: Case
-    """A small case like it, whose time says what the giant's will be."""
-
-
 LEAST_BYTES = 2**31
 # The lower limits are cheaper to pass, and a library's tuned kernels still take such tensors.
 _LIMITS = Weights.of(
@@ -48,13 +41,12 @@ _ROLES = Weights.of({Role.X: 6.0, Role.Y: 6.0, Role.W: 1.0})
 _ROUTES = Weights.of({"batch": 3.0, "image": 3.5, "channels": 1.5, "all": 2.0, "strides": 1.5})
 # A wrapped count shows just past a limit. A wrapped offset into a sparse tensor may show only well past it.
 _JUST_PAST_SHARE = 0.4
-# Multiplications in the reference, which does about 10**11 of them a second on a large GPU.
+# Multiplications. A library's generic kernel does about 10**11 of them a second on a large GPU.
 _WORK = Weights.of({5e10: 4.0, 1.5e11: 3.0, 4e11: 3.0})
 # The second check of a failure sums one element's terms on the host.
 _MOST_TERMS = 2**26
 # For a part of the reference, the guards and a small workspace.
-_SPARE_BYTES = 5 * 2**26
-_MINIATURE_SCALE, _LEAST_MINIATURE = 256, 2**22
+_SPARE_BYTES = 9 * 2**26
 # Repeats in these tables are weights.
 _CHANNELS = (1, 2, 3, 4, 8, 8, 8, 16, 16, 16, 24, 32, 32, 64, 64, 128, 256)
 _TAPS = (1, 1, 3, 3, 3, 2)
@@ -67,7 +59,7 @@ def is_giant(case: Case) -> bool:
     return any(each.span_bytes > LEAST_BYTES for each in case.placements.values())
 
 
-def draw_giant(choose: Chooser, mix: Mix, room: Room) -> Giant | None:
+def draw_giant(choose: Chooser, mix: Mix, room: Room) -> Case | None:
     """A giant with the settings of `mix`, on exact data; None if none was found that fits in `room`."""
     mix = replace(mix, data=Weights.of({"ints": 1.0}), gaps=0.0)
     for _ in range(_SETTINGS if room.bytes > LEAST_BYTES + _SPARE_BYTES else 0):
@@ -89,7 +81,7 @@ def draw_giant(choose: Chooser, mix: Mix, room: Room) -> Giant | None:
             )
             case = _grow(draft, grown, role, elements)
             if case and _reference_work(case) <= work and case.terms <= _MOST_TERMS and _fits(case, room):
-                return Giant(case, _miniature(case, draft, mix, grown))
+                return case
     return None
 
 
@@ -186,12 +178,3 @@ def _reference_work(case: Case) -> int:
 def _fits(case: Case, room: Room) -> bool:
     needed = sum(each.span_bytes + each.size * room.per_element for each in case.placements.values())
     return needed + _SPARE_BYTES <= room.bytes
-
-
-def _miniature(case: Case, draft: Draft, mix: Mix, grown: str) -> Case:
-    """The giant with a smaller batch and image, and without its wide gap."""
-    small = {**draft, grown: _ALIGNMENT} if "gap" in grown else dict(draft)
-    elements = max(each.size for each in case.placements.values())
-    budget = Budget(_reference_work(case), max(elements / _MINIATURE_SCALE, _LEAST_MINIATURE))
-    kept = [name for name in small if name not in ("batch", grown) and not name.startswith("size")]
-    return finish(small, mix, budget, kept)

@@ -6,7 +6,7 @@ benchmarks/planted.py measures each of these, and the ones that didn't earn a pl
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from convfuzz.case.case import Case
@@ -23,14 +23,8 @@ class CaseResult(NamedTuple):
     case: Case
     runs: Sequence[Run]
     """Its runs, without the unsupported ones."""
-    cost: float
-    """How many ordinary cases it was worth in time, and at least 1."""
-    wasteful: bool
-    """Whether it was slow or ended a process, as its neighbours are likely to."""
     skipped: Sequence[str] = ()
     """The engines that were listed for it, and left out as slow."""
-    spoiled: Collection[str] = ()
-    """The engines on which it met a known fault. Its neighbours are of use only to the others."""
 
 
 class Proposal(NamedTuple):
@@ -68,7 +62,9 @@ class Signal(ABC):
 
 
 class EngineCases:
-    """The latest cases that each engine ran. An engine's chance falls with its time to the `steepness`."""
+    """The latest cases that each engine ran.
+
+    An engine's chance falls with their number to the `steepness`."""
 
     _KEPT = 32
     # Weights move slowly, and making them takes a pass over all engines.
@@ -84,9 +80,8 @@ class EngineCases:
     def add(self, result: CaseResult, names: Iterable[str]) -> None:
         for name in names:
             engine = (result.case.op, name)
-            self._spent[engine] = self._spent.get(engine, 0.0) + result.cost
-            if not (result.wasteful or name in result.spoiled):
-                self._cases.setdefault(engine, deque(maxlen=self._KEPT)).append(result.case)
+            self._spent[engine] = self._spent.get(engine, 0.0) + 1
+            self._cases.setdefault(engine, deque(maxlen=self._KEPT)).append(result.case)
 
     def __contains__(self, engine: Engine) -> bool:
         return engine in self._cases
@@ -117,7 +112,7 @@ class RareEngines(Signal):
 
     def observe(self, result: CaseResult) -> None:
         names = {run.engine for run in result.runs}
-        for name in () if result.wasteful else sorted(names.difference(result.spoiled)):
+        for name in sorted(names):
             if (result.case.op, name) not in self._engine_cases:
                 self._note(result.case.op, name, text=str(result.case))
         self._engine_cases.add(result, names)
@@ -126,7 +121,7 @@ class RareEngines(Signal):
         """A case that reaches an engine which this worker hasn't reached yet."""
         op, name = about
         if (op, name) not in self._engine_cases:
-            self._engine_cases.add(CaseResult(Case.parse(text), (), 1.0, False), [name])
+            self._engine_cases.add(CaseResult(Case.parse(text), ()), [name])
 
     def propose(self, mutator: Mutator) -> Proposal | None:
         picked = self._engine_cases.pick(mutator.choose)
@@ -227,12 +222,8 @@ class NearBound(Signal):
         self._climbs: dict[Engine, tuple[Case, int]] = {}
 
     def observe(self, result: CaseResult) -> None:
-        for run in () if result.wasteful else result.runs:
-            if (
-                run.evidence is not None
-                and run.engine not in result.spoiled
-                and self._NOTABLE < (ratio := run.evidence.max_ratio) <= 1
-            ):
+        for run in result.runs:
+            if run.evidence is not None and self._NOTABLE < (ratio := run.evidence.max_ratio) <= 1:
                 engine = (result.case.op, run.engine)
                 if ratio > self._records.get(engine, 0.0):
                     self._records[engine] = ratio

@@ -4,35 +4,43 @@ import math
 import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from convfuzz.case import data
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
-from convfuzz.case.kinds import DType, Fuse, Mode, Op, Role
+from convfuzz.case.kinds import DType, Fuse, Role
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import beyond_chance
 from convfuzz.oracle.profile import profile
+from convfuzz.oracle.tiling import AXES, View, summation_of, tiling_of, view_of
 from convfuzz.records.plan import Traits
 from convfuzz.records.run import PICTURE_ROWS, Evidence, Mismatch, is_conclusive
 
-_TENSOR = struct.Struct("<Q19qQQddQ")
-_PROBLEM = struct.Struct("<16qdd4qdqdd3Q")
+_TENSOR = struct.Struct("<Q35qQQddQ")
+_SUMMATION = struct.Struct("<52q")
+_PROBLEM = struct.Struct("<dd4qdqdd3Q")
 _LIMITS = struct.Struct("<20dq")
 TALLY = struct.Struct(f"<17Q4d{10 + PICTURE_ROWS}Q")
 _TALLY_START = struct.Struct("<7Q")
 ADDRESS = struct.Struct("<Q")
-PROBLEM_BYTES = 4 * _TENSOR.size + _PROBLEM.size
 SLOT_BYTES = ADDRESS.size + _LIMITS.size
 DAMAGE = struct.Struct("<3Q")
 GUARD_BYTES, SUMS_BYTES = 24, 16
 
 _ONES, _INDEX_ONES = 2**64 - 1, 2**32 - 1
 _DTYPES = {dtype: n for n, dtype in enumerate(DType)}
-_ROLES = {role: n for n, role in enumerate((Role.X, Role.W, Role.Y, Role.BIAS))}
-_OPS = {op: n for n, op in enumerate((Op.FWD, Op.DGRAD, Op.WGRAD))}
 _ORDERED_ZERO = 2**63
+
+
+class Problem(NamedTuple):
+    packed: bytes
+    reference: str
+    """The kernel that makes its sums."""
+    splits: int
+    """The threads that share each sum."""
 
 
 def pack_problem(
@@ -41,34 +49,40 @@ def pack_problem(
     given: Mapping[Role, int],
     squares: int,
     filter_strides: Sequence[int] | None,
-) -> bytes:
+) -> Problem:
     """`given` holds the device addresses of a user's own values, as float64."""
-    known, missing = profile(case), 3 - case.rank
-    peaks = dict(zip(case.factors, (known.a.peak, known.b.peak), strict=True))
-    parts = []
-    for role in _ROLES:
-        placement = case.placements[role]
-        strides = filter_strides if role is Role.W and filter_strides else placement.strides
-        shape = (*placement.shape[:2], *[1] * missing, *placement.shape[2:])
-        strides = (*strides[:2], *[0] * missing, *strides[2:])
-        parts.append(
-            _TENSOR.pack(
-                *(addresses.get(role, 0), placement.size, *shape, *strides),
-                *sorted(range(len(shape)), key=strides.__getitem__),
-                *(_DTYPES[placement.dtype], placement.has_gaps),
-                *(*data.recipe(case, role), peaks.get(role, 1.0), given.get(role, 0)),
-            )
+    known, roles = profile(case), (*case.factors, Role.BIAS, case.result)
+    views = [view_of(case, role, filter_strides if role is Role.W else None) for role in roles]
+    parts = [
+        _TENSOR.pack(
+            addresses.get(role, 0),
+            *_layout(case, role, view),
+            *(*data.recipe(case, role), peak, given.get(role, 0)),
         )
-    inputs = [_ROLES[role] for role in (*case.factors, Role.BIAS)]
-    out = FORMATS[case.out]
+        for role, view, peak in zip(roles, views, (known.a.peak, known.b.peak, 1.0, 1.0), strict=True)
+    ]
+    summation, out = summation_of(case, *views[:2]), FORMATS[case.out]
+    most_columns = tiling_of(case, case.result).columns.most
+    terms = (number for axis in summation.terms for number in axis)
     tail = _PROBLEM.pack(
-        *(_OPS[case.op], *inputs, _ROLES[case.result], case.groups, case.mode is Mode.CONV),
-        *(*[1] * missing, *case.stride, *[1] * missing, *case.dilation, *[0] * missing, *case.pad_before),
         *(case.alpha, case.beta, case.fuse is not Fuse.NONE, case.fuse is Fuse.BIAS_RELU, known.finite),
         *(known.idle, known.resolution, out.saturates is not None, *(out.saturates or (0, 0))),
         *(out.poison, out.signalling, squares),
     )
-    return b"".join(parts) + tail
+    parts += (_SUMMATION.pack(*summation[:-1], summation.splits, most_columns, *terms), tail)
+    narrow = most_columns == 1
+    return Problem(b"".join(parts), "reference_narrow" if narrow else "reference_square", summation.splits)
+
+
+def _layout(case: Case, role: Role, view: View) -> list[int]:
+    """A tensor's fields from `size` to `has_gaps`."""
+    placement, tiling = case.placements[role], tiling_of(case, role)
+    fields = [placement.size, *view.shape, *view.strides, *sorted(range(AXES), key=view.strides.__getitem__)]
+    fields += (tiling.tiles, *tiling.extents)
+    for side in (tiling.rows, tiling.columns):
+        flat_stride = math.prod(view.shape[side.axis + 1 :])
+        fields += (*side, side.span * flat_stride, side.span * view.strides[side.axis])
+    return [*fields, _DTYPES[placement.dtype], placement.has_gaps]
 
 
 @lru_cache(maxsize=64)

@@ -13,7 +13,6 @@ _SETTING_COST = 4.0
 AMOUNTS = ("batch", "channels", "filters", "size", "filter")
 """The counts that stand in the shapes. Every other one puts one more key in the line."""
 _KEY_COST = 1.0
-_HEAVY_BYTES = 2**28
 # A try may cost this many times the work of the case that it varies, or the floor if that is more.
 _WORK_GROWTH, _WORK_FLOOR = 8, 2**24
 
@@ -34,7 +33,7 @@ def choices(case: Case, name: str) -> tuple[Value, ...]:
 
 def is_heavy(case: Case) -> bool:
     """Whether a tensor is so large that each try takes seconds. Every giant is heavy."""
-    return any(each.span_bytes >= _HEAVY_BYTES for each in case.placements.values())
+    return case.is_heavy
 
 
 def is_affordable(neighbour: Case, case: Case) -> bool:

@@ -30,6 +30,18 @@ def guard_word(case: Case, role: Role) -> int:
     return _AROUND_BYTES[place] * 0x0101 if case.placements[role].dtype.itemsize == 1 else 0xFFF1 + place
 
 
+class MemoryBudget(NamedTuple):
+    """The bytes that a sandbox's lanes may hold."""
+
+    share: int
+    """What is its own, however many others share the device."""
+    loan: int
+    """What a heavy case may take instead, until it ends. On a GPU it waits until that much is free."""
+
+    def of(self, case: Case) -> int:
+        return self.loan if case.is_heavy else self.share
+
+
 class Launch(NamedTuple):
     runnable: Runnable
     plan: Plan

@@ -17,7 +17,7 @@ Behaviours = dict[tuple[Op, str], Algorithm]
 
 
 # The names under which a lane times convfuzz's own work on a GPU, beside the engines.
-OWN_WORK = REFERENCE, COMPARISON = "(reference)", "(comparison)"
+OWN_WORK = DATA, REFERENCE, COMPARISON = "(data)", "(reference)", "(comparison)"
 
 
 class Pace(NamedTuple):
@@ -27,10 +27,10 @@ class Pace(NamedTuple):
     """The most seconds that a plan may be predicted to take."""
     predicted: dict[str, float]
     """The seconds of each engine that is predicted to take longer."""
-    miniature: Case | None = None
-    """For a giant: a small case like it, on which each plan is timed first."""
     aim: str | None = None
     """The engine that the case is meant for."""
+    giant_engines: int = 0
+    """For a giant: the most engines that run it. Each is timed on a miniature first."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Job:
 
     @property
     def is_giant(self) -> bool:
-        return self.pace is not None and self.pace.miniature is not None
+        return self.pace is not None and self.pace.giant_engines > 0
 
 
 @dataclass

@@ -67,7 +67,7 @@ def test_giants_and_engines_that_compile_get_their_shares_of_the_time():
     jobs, config = jobs_of(), load_config(None)
     giants, compiled = sum(job.is_giant for job in jobs), sum(job.scope.compiled for job in jobs)
     seconds = giants + compiled + 0.1 * (len(jobs) - giants - compiled)
-    assert giants / seconds == pytest.approx(config.giant_share / 2, abs=0.04) and giants
+    assert giants / seconds == pytest.approx(config.giant_share, abs=0.02) and giants
     assert compiled / seconds == pytest.approx(config.plans.compiled_share, rel=0.4)
 
 
@@ -88,6 +88,7 @@ def compiling_seconds(takes_one_in):
         spent = Counter(dict(builds), others=0.2)
         seconds.update(spent)
         planner.observe(job, JobResult(job.case, [], spent.total(), JobCost(builds=builds)))
+        planner.searched_for(spent.total())
     return seconds
 
 
@@ -114,9 +115,14 @@ def test_a_case_that_is_meant_for_an_engine_lists_it_unless_only_offered_plans_m
     assert also == ({"rare"} if listed else set())
 
 
-@pytest.mark.parametrize(("target", "budget"), [("cudnn", 2 * GIB), ("torch-cuda", 60 * GIB)])
-def test_a_default_campaign_has_no_giant_that_could_outgrow_its_workers_share(target, budget):
-    assert not any(job.is_giant for job in jobs_of(target=target, budget=budget, count=400))
+@pytest.mark.parametrize(
+    ("target", "budget", "largest"),
+    [("cudnn", 2 * GIB, 0), ("cudnn", 9 * GIB, 9), ("torch-cuda", 27 * GIB, 9)],
+)
+def test_a_default_campaigns_giants_fit_in_what_a_sandbox_may_borrow(target, budget, largest):
+    giants = [job.case for job in jobs_of(target=target, budget=budget) if job.is_giant]
+    sizes = [sum(each.span_bytes for each in case.placements.values()) / GIB for case in giants]
+    assert largest / 2 <= max(sizes, default=0) <= largest
 
 
 def test_an_engine_that_is_slow_on_most_cases_still_runs_on_some():

@@ -7,6 +7,7 @@ import pytest
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import load_config, parse_config
 from convfuzz.generate.giants import Room, draw_giant, is_giant
+from convfuzz.runner.child.miniature import miniature_of
 
 GIB = 2**30
 
@@ -18,7 +19,7 @@ def giants(room, count=300, text=None):
 
 
 def cases():
-    return [giant.case for giant in giants(Room(40 * GIB))]
+    return giants(Room(40 * GIB))
 
 
 def largest(case):
@@ -53,7 +54,9 @@ def test_the_size_comes_through_the_batch_the_channels_one_image_or_the_strides(
 
 
 def test_a_miniature_is_far_cheaper_and_has_the_same_filter_and_settings():
-    for case, miniature in giants(Room(40 * GIB)):
+    for case in cases():
+        miniature = miniature_of(case)
+        assert (miniature.w[0] % 8, miniature.x[1] % 8) == (case.w[0] % 8, case.x[1] % 8)
         assert miniature.work <= max(case.work / 50, 2**31)
         assert largest(miniature)[1].span_bytes < GIB / 2
         for name in ("op", "dtype", "layout", "stride", "dilation", "beta"):
@@ -63,13 +66,13 @@ def test_a_miniature_is_far_cheaper_and_has_the_same_filter_and_settings():
 
 def test_a_giant_fits_in_its_room_or_there_is_none():
     for giant in giants(Room(3 * GIB), 60):
-        assert 2 * GIB < sum(each.span_bytes for each in giant.case.placements.values()) < 2.75 * GIB
+        assert 2 * GIB < sum(each.span_bytes for each in giant.placements.values()) < 2.75 * GIB
     assert giants(Room(2 * GIB), 3) == [None] * 3
 
 
 def test_giants_keep_to_a_config():
     text = "giant_share = 1\n[random]\nop = 'dgrad'\ndtype = 'bf16'\nrank = 3\ngrouped = 0\nstrided = 0"
-    for case, _ in giants(Room(40 * GIB), 30, text):
+    for case in giants(Room(40 * GIB), 30, text):
         assert (case.op, case.dtype, case.rank, case.groups, case.stride) == (
             "dgrad",
             "bf16",
@@ -86,4 +89,4 @@ def test_only_a_config_that_asks_for_giants_has_them():
 
 
 def test_on_a_host_where_checking_takes_much_memory_every_giant_is_a_view():
-    assert all(largest(giant.case)[1].has_gaps for giant in giants(Room(4 * GIB, 128), 60))
+    assert all(largest(giant)[1].has_gaps for giant in giants(Room(4 * GIB, 128), 60))

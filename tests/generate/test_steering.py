@@ -27,7 +27,7 @@ def source_of(text=""):
     return source
 
 
-def drive(steering, target, count, seconds=lambda case: 0.01, known=False):
+def drive(steering, target, count):
     """The cases that `steering` proposes when `target` gives each one's runs, late."""
     proposed, in_flight = [], deque()
     for i in range(count):
@@ -35,7 +35,7 @@ def drive(steering, target, count, seconds=lambda case: 0.01, known=False):
         in_flight.append(proposed[-1])
         if len(in_flight) > LAG:
             case = in_flight.popleft()
-            steering.observe(case, target(case), seconds(case), known and is_special(case))
+            steering.observe(case, target(case))
     return proposed
 
 
@@ -43,11 +43,11 @@ def is_special(case):
     return case.w[1] == 1 and case.groups % 8 == 0 and case.layout == "nhwc"
 
 
-def two_engines(case, verdict=Verdict.PASS):
+def two_engines(case):
     general = Run(case, Plan("general"), Verdict.PASS, rank=0)
     return [
         general,
-        Run(case, Plan("special/k=1"), verdict if is_special(case) else Verdict.UNSUPPORTED, rank=1),
+        Run(case, Plan("special/k=1"), Verdict.PASS if is_special(case) else Verdict.UNSUPPORTED, rank=1),
     ]
 
 
@@ -61,30 +61,10 @@ def test_steering_multiplies_the_cases_that_reach_a_rare_engine():
     assert special_share(drive(Steering(source_of()), two_engines, 800)) > 3 * unsteered > 0
 
 
-def test_slow_cases_and_known_faults_are_not_followed_up():
-    slow = drive(Steering(source_of()), two_engines, 800, lambda case: 1.0 if is_special(case) else 0.01)
-    assert special_share(slow) < 0.1
-
-    def failing_share(known):
-        steering = Steering(source_of())
-        return special_share(drive(steering, lambda case: two_engines(case, Verdict.WRONG), 800, known=known))
-
-    assert failing_share(True) < 0.1 < 0.15 < failing_share(False)
-
-
-@pytest.mark.parametrize(("verdict", "followed"), [(Verdict.WRONG, True), (Verdict.CRASH, False)])
-def test_a_known_fault_of_one_engine_shields_no_other_unless_it_is_fatal(verdict, followed):
-    def target(case):
-        broken = [Run(case, Plan("broken"), verdict, rank=2)] if is_special(case) else []
-        return two_engines(case) + broken
-
-    assert (special_share(drive(Steering(source_of()), target, 800, known=True)) > 0.12) == followed
-
-
 def test_an_engine_that_is_never_seen_again_does_not_take_over():
     steering = Steering(source_of(), [RareEngines()])
     once = Case.parse("dgrad x=1x1x2 w=1x1x1 layout=chwn")
-    steering.observe(once, [Run(once, Plan("compiled"), Verdict.PASS)], 0.01)
+    steering.observe(once, [Run(once, Plan("compiled"), Verdict.PASS)])
     late = drive(steering, two_engines, 1000)[500:]
     assert sum(case.layout == "chwn" for case in late) < 0.25 * len(late)
 

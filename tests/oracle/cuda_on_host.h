@@ -5,6 +5,8 @@
 #define ON_HOST
 #define __device__ static inline
 #define __global__
+#define __launch_bounds__(threads, blocks)
+#define PROBLEM const Problem& p
 
 struct Index {
   unsigned x, y;

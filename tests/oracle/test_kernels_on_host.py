@@ -9,6 +9,7 @@ import shutil
 import struct
 import subprocess
 from importlib import resources
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from convfuzz import Case
 from convfuzz.case import data, tensors
 from convfuzz.case.formats import numpy_type, rounded
 from convfuzz.case.kinds import FP8, Role
-from convfuzz.oracle import structs
+from convfuzz.oracle import structs, tiling
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation, bits_of
 from convfuzz.oracle.element import expected_at
@@ -70,7 +71,8 @@ class Device:
             self.arrays[role] = np.ndarray(each.shape, numpy_type(each.dtype), memory, 0, each.byte_strides)
         self.result, self.squares = self.arrays[case.result], np.zeros(3)
         addresses = {role: address(array) for role, array in self.arrays.items()}
-        self.problem = held(structs.pack_problem(case, addresses, given or {}, address(self.squares), None))
+        self.packing = structs.pack_problem(case, addresses, given or {}, address(self.squares), None)
+        self.problem, self.tiling = held(self.packing.packed), tiling.tiling_of(case, case.result)
         self.slot = held(structs.ADDRESS.pack(addresses[case.result]) + structs.pack_limits(case, traits))
 
     def fill(self):
@@ -78,14 +80,13 @@ class Device:
         self.launch("fill_results", self.problem, self.slot)
         return self
 
-    def evidence(self, parts, splits=1):
-        """Of the result as it is, over these (start, count) ranges of positions."""
-        case, tally = self.case, held(bytes(structs.TALLY.size))
-        summed = {"fwd": case.w[1:], "dgrad": (case.w[0] // case.groups, *case.w[2:])}
-        terms = math.prod(summed.get(case.op, (case.x[0], *case.y[2:])))
-        for start, count in parts:
-            sums = np.zeros(2 * count)
-            self.launch("reference", self.problem, sums, start, count, terms, splits)
+    def evidence(self, *ends):
+        """Of the result as it is, over the tiles between each of these ends and the next; else over all."""
+        tally = held(bytes(structs.TALLY.size))
+        for start, end in pairwise(ends or (0, self.tiling.tiles)):
+            count = end - start
+            sums = np.zeros(2 * count * self.tiling.tile_size)
+            self.launch(self.packing.reference, self.problem, sums, start, count)
             self.launch("compare", self.problem, self.slot, tally, sums, start, count)
             self.launch("describe", self.problem, self.slot, tally, sums, start, count, 1)
         return structs.unpack_evidence(tally.tobytes(), 0, self.result.shape)
@@ -100,13 +101,13 @@ def assert_same_evidence(launch, case, traits):
     for role, values in {**expectation.inputs, case.result: expectation.before}.items():
         assert np.array_equal(bits_of(device.arrays[role]), bits_of(values)), (role, case)
     values = rounded(expectation.expected, case.out)
-    half = values.size // 2
+    tiles = device.tiling.tiles
     for spoiled in (0, 3):
         for _ in range(spoiled):
             at = tuple(rng.randrange(size) for size in values.shape)
             bits_of(values)[at] = rng.choice((77, bits_of(expectation.before)[at]))
         bits_of(device.result)[...] = bits_of(values)
-        ours = device.evidence([(0, half), (half, values.size - half)], splits=1 + spoiled)
+        ours = device.evidence(0, tiles // 2, tiles)
         theirs = expectation.compare(values, limits(case, traits))
         assert spoiled or not ours.wrong, case
         for name, value in dataclasses.asdict(theirs).items():
@@ -124,7 +125,9 @@ def assert_same_evidence(launch, case, traits):
             assert ours.first.expected == pytest.approx(theirs.first.expected, 1e-9, 1e-9), case
 
 
-def test_the_kernels_make_and_judge_what_the_host_does(launch):
+@pytest.mark.parametrize("shortest_split", [1, 3, 10**9])
+def test_the_kernels_make_and_judge_what_the_host_does(launch, monkeypatch, shortest_split):
+    monkeypatch.setattr(tiling, "_SHORTEST_SPLIT", shortest_split)
     kinds = (Traits(), Traits(keeps_nan=True), Traits(reduced_sums=True), Traits(Algorithm.FFT))
     for number, case in enumerate([*varied_cases(120), *typed_cases(250)]):
         assert_same_evidence(launch, case, kinds[number % len(kinds)])
@@ -149,7 +152,7 @@ def test_fp8_is_rounded_as_on_the_host_at_and_between_all_its_values(launch, dty
     ).fill()
     assert np.array_equal(bits_of(device.arrays[Role.X]).ravel(), bits_of(rounded(values, dtype)))
     device.result[...] = device.arrays[Role.X].astype(np.float32)
-    evidence = device.evidence([(0, len(values))])
+    evidence = device.evidence()
     assert (evidence.wrong, evidence.min_error, evidence.max_error) == (0, 0, 0)
 
 
@@ -164,20 +167,21 @@ def test_a_view_may_span_more_than_32_bits_of_elements(launch, op):
 @pytest.mark.parametrize("layout", ["nchw", "nhwc", "chwn"])
 @pytest.mark.parametrize("op", ["fwd", "dgrad"])
 def test_the_last_element_of_a_giant_is_made_and_judged_as_the_second_check_has_it(launch, op, layout):
+    # The sizes divide evenly, so the last tile ends in the last element.
     case = Case.parse(f"{op} x=3x2x30000x30000 w=2x2x1x1 dtype=i8 beta=2 layout={layout} seed=3")
     device = Device(launch, case)
-    size, last = device.result.size, tuple(length - 1 for length in device.result.shape)
-    assert size > 2**32
+    last, tiles, rows = tuple(length - 1 for length in case.x), device.tiling.tiles, device.tiling.rows
+    assert device.result.size > 2**32
     source = case.factors[0]
-    for channel in range(2):
-        index = (last[0], channel, *last[2:])
+    device.arrays[Role.W][...] = data.tensor(case, Role.W)
+    for channel, height in product(range(2), range(rows.span - 1, rows.length, rows.span)):
+        index = (last[0], channel, height, last[3])
         flat = np.array([np.ravel_multi_index(index, case.x)])
         device.arrays[source][index] = data.elements(case, source, flat)[0]
-    device.arrays[Role.W][...] = data.tensor(case, Role.W)
-    device.result[last] = expected_at(case, last)
-    assert not device.evidence([(size - 1, 1)]).wrong
+        device.result[index] = expected_at(case, index)
+    assert not device.evidence(tiles - 1, tiles).wrong
     device.result[last] += 1
-    evidence = device.evidence([(size - 1, 1)])
+    evidence = device.evidence(tiles - 1, tiles)
     assert (evidence.first.index, evidence.first.expected) == (last, expected_at(case, last))
     assert evidence.box == tuple((at, at) for at in last) and evidence.picture[-1] == 2**63
 

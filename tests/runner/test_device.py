@@ -18,7 +18,7 @@ from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import Expectation, bits_of
 from convfuzz.oracle.judge import judge
 from convfuzz.records.plan import Algorithm, Plan, Traits
-from convfuzz.runner.lane import Launch
+from convfuzz.runner.lane import Launch, MemoryBudget
 from convfuzz.runner.status import SharedStatus
 from convfuzz.targets.base import Runnable
 
@@ -38,7 +38,7 @@ class Act(Runnable):
 def make_lane(budget=2**30):
     from convfuzz.runner.cuda.lane import lanes
 
-    return lanes(SharedStatus(), budget)[0]
+    return lanes(SharedStatus(), MemoryBudget(budget, budget))[0]
 
 
 @pytest.fixture(scope="module")
@@ -229,3 +229,21 @@ def test_a_write_of_all_ones_past_any_tensor_is_seen(lane, role):
 
     (seen,) = observe(lane, case, overrun)
     assert [each.where for each in seen.strays] == [f"past the end of {role}"]
+
+
+def test_a_heavy_case_borrows_memory_and_waits_until_the_gpu_can_spare_it(monkeypatch):
+    from convfuzz.runner.cuda import gpu
+    from convfuzz.runner.cuda.lane import lanes
+
+    lane = lanes(SharedStatus(), MemoryBudget(share=2**27, loan=2**30))[0]
+    light, heavy = (Case.parse(f"fwd x=2x1x3 w=1x1x1 xgap=0,0,{gap}") for gap in (2**25, 2**26))
+    launches = [Launch(Act(lambda buffers: None), Act.plan)]
+    assert (lane.capacity(light, launches), lane.capacity(heavy, launches)) == (0, 1)
+
+    free = [2**30, 2**30, 2**40]
+    monkeypatch.setattr(gpu.runtime, "memGetInfo", lambda: (free.pop(0) if free else 0, 2**40))
+    assert observe(lane, heavy, lambda buffers: None)[0].evidence.unwritten == 6 and not free
+    lane.release()
+    monkeypatch.setattr(gpu, "_LOAN_SECONDS", 0.1)
+    with pytest.raises(MemoryError):
+        lane.submit(heavy, launches, False)

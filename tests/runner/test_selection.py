@@ -11,7 +11,7 @@ from convfuzz.runner.status import SharedStatus
 from convfuzz.targets.base import Runnable, Target, Unsupported
 
 CASE = Case.parse("fwd x=1x2x5 w=2x2x2")
-GIANT, MINIATURE = (Case.parse(f"fwd x={batch}x8x1024x1024 w=8x8x1x1") for batch in (256, 1))
+GIANT = Case.parse("fwd x=256x8x1024x1024 w=8x8x1x1")
 EXACT = Evidence((1,), 0, 0, 0, 1, 1, 0, 0.0, 0.0, 0.0, 0.0, 0.0, "")
 
 
@@ -31,7 +31,7 @@ class Timed(Runnable):
 
 
 class Library(Target):
-    """It offers its plans in the order of `seconds`, which is their time for each image."""
+    """It offers its plans in the order of `seconds`, which is their time for each image of GIANT."""
 
     on_gpu = True
 
@@ -52,8 +52,8 @@ class Stopwatch(Lane):
         return 2
 
     def submit(self, case, launches, detailed):
-        self.holding = True
-        self._timings = [(each.plan.engine, each.runnable.seconds * case.x[0]) for each in launches]
+        self.holding, scale = True, max(case.work / 2**26, 1)
+        self._timings = [(each.plan.engine, each.runnable.seconds * scale) for each in launches]
 
     def collect(self):
         return [Observation(EXACT) for _ in self._timings]
@@ -112,7 +112,7 @@ def test_a_case_that_no_plan_could_finish_is_inconclusive():
 
 
 def giant_outcome(seconds, seed=0):
-    return outcome(seconds, Job(GIANT.replace(seed=seed), pace=Pace(0.5, {}, MINIATURE)))
+    return outcome(seconds, Job(GIANT.replace(seed=seed), pace=Pace(0.5, {}, giant_engines=4)))
 
 
 def test_a_giant_runs_the_first_choices_and_a_few_other_engines_and_frees_its_memory():
@@ -124,6 +124,10 @@ def test_a_giant_runs_the_first_choices_and_a_few_other_engines_and_frees_its_me
         assert (ran[:2], len(ran), lane.holding) == (["first/a", "second"], 4, False)
         others.update(ran[2:])
     assert others == {f"other{number}" for number in range(6)}
+
+
+def test_a_giant_whose_plans_are_all_slow_is_not_run():
+    assert giant_outcome({"generic": 0.012})[0] == [Verdict.INCONCLUSIVE]
 
 
 def test_a_giant_skips_a_fallback_that_is_slow_on_its_miniature():

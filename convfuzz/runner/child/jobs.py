@@ -75,8 +75,8 @@ class JobRunner:
             self._run_one_by_one(active)
         else:
             active.waiting.extend(self._prepared(active))
-        if job.is_giant:
-            self._run_giant(active)
+        if case.is_heavy:
+            self._run_to_end(active)
         self._go_on(active, started)
 
     def advance(self, wait: bool = True) -> None:
@@ -124,8 +124,8 @@ class JobRunner:
             if not (passes_can_wait and run.verdict is Verdict.PASS):
                 self._send(active)
 
-    def _run_giant(self, active: _ActiveJob) -> None:
-        """Runs what waits, and then frees the memory, which other processes on the GPU may need next."""
+    def _run_to_end(self, active: _ActiveJob) -> None:
+        """Runs what waits, and then frees the memory, for which other processes on the GPU may be waiting."""
         while active.waiting:
             self._submit_more(active)
             if active.groups:

@@ -62,7 +62,9 @@ class RunJudge:
             cost.launches += self._last_timings
         run = self._conclude(lane, case, launches, outcomes)
         runnable = launches[0].runnable
-        if careful and runnable.workspace_bytes and run.verdict in (*_NUMERIC, Verdict.NONDETERMINISTIC):
+        # The check takes four more launches, which a heavy case can't spare at each step of minimizing.
+        checks_workspace = careful and runnable.workspace_bytes and not case.is_heavy
+        if checks_workspace and run.verdict in (*_NUMERIC, Verdict.NONDETERMINISTIC):
             return self._with_workspace_check(lane, runnable, run)
         return run
 

@@ -1,10 +1,12 @@
 """Inside the sandbox: chooses the plans of a generated case that are worth their time."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from random import Random
 
 from convfuzz.case.case import Case
 from convfuzz.records.plan import Plan
+from convfuzz.runner.child.miniature import miniature_of
 from convfuzz.runner.messages import Pace
 from convfuzz.targets.base import Runnable
 
@@ -12,12 +14,13 @@ from convfuzz.targets.base import Runnable
 _FIRST_CHOICE_ALLOWANCES = 4
 # An engine that is both rare and slow would otherwise miss most of the cases that are made for it.
 _AIMED_ALLOWANCES = 16
-# A case whose plans are all slow runs the quickest, if that takes no more than this many.
+# A case whose plans are all slow runs the quickest, if that takes no more than this many. A giant doesn't:
+# it is mostly left to one generic kernel then, which would take most of the giants' time.
 _LAST_RESORT_ALLOWANCES = 100
 # A plan that takes longer would come near its deadline, and show nothing but a hang.
 _MOST_SECONDS = 4.0
-# A giant runs the first engines that the library offers, and then others at random, up to the second number.
-_FIRST_ENGINES, _GIANT_ENGINES = 2, 4
+# A giant runs so many of the engines that the library offers first, and then others at random.
+_FIRST_ENGINES = 2
 # A first launch may load its kernel, which takes up to this long, so a slower one is not timed again.
 _LOADING_SECONDS = 0.3
 
@@ -38,7 +41,9 @@ class PlanSelection:
     def chosen(self, runnables: list[Runnable], done: int) -> Iterator[Runnable]:
         """The plans to run, each prepared. `done` others have run already, before a restart."""
         slow: dict[Runnable, float] = {}
-        candidates = self._for_giant(runnables, done) if self._pace.miniature else self._for_any(runnables)
+        candidates = (
+            self._for_giant(runnables, done) if self._pace.giant_engines else self._for_any(runnables)
+        )
         ran = bool(done)
         for runnable, seconds in candidates:
             if self._affordable(runnable, seconds):
@@ -47,8 +52,8 @@ class PlanSelection:
             else:
                 slow[runnable] = seconds
         last_resort = min(_LAST_RESORT_ALLOWANCES * self._pace.allowance, _MOST_SECONDS)
-        for runnable in () if ran else sorted(slow, key=slow.__getitem__):
-            if slow[runnable] <= last_resort and (self._pace.miniature or self._prepare(runnable)):
+        for runnable in () if ran or self._pace.giant_engines else sorted(slow, key=slow.__getitem__):
+            if slow[runnable] <= last_resort and self._prepare(runnable):
                 del slow[runnable]
                 yield runnable
                 break
@@ -71,7 +76,7 @@ class PlanSelection:
         """A plan that builds for each engine, with its predicted seconds, until enough are affordable."""
         rest = sorted(runnables, key=lambda each: (each.rank is None, each.rank))
         engines: set[str] = set()
-        while rest and taken < _GIANT_ENGINES:
+        while rest and taken < self._pace.giant_engines:
             runnable = rest.pop(0)
             if runnable.plan.engine in engines or not self._prepare(runnable):
                 continue
@@ -82,10 +87,13 @@ class PlanSelection:
             taken += self._affordable(runnable, seconds)
             yield runnable, seconds
 
+    @cached_property
+    def _miniature(self) -> Case:
+        return miniature_of(self._case)
+
     def _scaled_up(self, runnable: Runnable) -> float:
         """The plan's seconds on the giant, going by its miniature; 0 if its engine doesn't take that."""
-        miniature = self._pace.miniature
-        assert miniature is not None
+        miniature = self._miniature
         scale = self._case.work / miniature.work
         for plan in dict.fromkeys((runnable.plan, Plan(runnable.plan.engine))):
             if (seconds := self._time_on(miniature, plan)) is not None:

@@ -13,7 +13,7 @@ from convfuzz.runner.child.environment import describe
 from convfuzz.runner.child.host_lane import HostLane
 from convfuzz.runner.child.jobs import JobRunner
 from convfuzz.runner.floating import float_environment_restored
-from convfuzz.runner.lane import Lane
+from convfuzz.runner.lane import Lane, MemoryBudget
 from convfuzz.runner.messages import Ending, SandboxError
 from convfuzz.runner.status import Phase, SharedStatus
 from convfuzz.targets.base import Fatal, Target
@@ -57,7 +57,7 @@ def _serve(spec: TargetSpec, connection: Connection, status: SharedStatus) -> No
         elif kind == "tensors":
             tensors.unpack(*arguments)
         elif kind == "memory":
-            connection.send(memory_budget(target.on_gpu, memory_gib, sharing))
+            connection.send(memory_budget(target.on_gpu, memory_gib, sharing).loan)
         elif kind == "release":
             for lane in lanes:
                 lane.release()
@@ -81,13 +81,13 @@ def make_lanes(on_gpu: bool, status: SharedStatus, memory_gib: float | None, sha
     budget = memory_budget(on_gpu, memory_gib, sharing)
     if on_gpu:
         return list(importlib.import_module("convfuzz.runner.cuda.lane").lanes(status, budget))
-    return [HostLane(status, budget)]
+    return [HostLane(status, budget.share)]
 
 
-def memory_budget(on_gpu: bool, memory_gib: float | None, sharing: int) -> int:
-    """The bytes that a sandbox's lanes may hold."""
-    if memory_gib is not None:
-        return int(memory_gib * 2**30)
-    if on_gpu:
-        return int(importlib.import_module("convfuzz.runner.cuda.gpu").default_budget(sharing))
-    return int(psutil.virtual_memory().total // 2 // sharing)
+def memory_budget(on_gpu: bool, memory_gib: float | None, sharing: int) -> MemoryBudget:
+    if on_gpu and memory_gib is None:
+        from convfuzz.runner.cuda.gpu import default_budget  # It needs a GPU's extra.
+
+        return default_budget(sharing)
+    share = int(psutil.virtual_memory().total // 2 // sharing if memory_gib is None else memory_gib * 2**30)
+    return MemoryBudget(share, share)

@@ -10,7 +10,7 @@ from cuda.bindings import driver
 from convfuzz.case.case import Case
 from convfuzz.records.plan import Plan
 from convfuzz.runner.lane import REFUSALS, Lane, Launch
-from convfuzz.targets.base import Buffers, Runnable, Scope, Target
+from convfuzz.targets.base import Buffers, Runnable, Scope, Target, Unsupported
 
 # The first driver that can name a kernel.
 _CUDA_12_3 = 12030
@@ -29,7 +29,7 @@ class _Captured(Runnable):
     def launch(self, buffers: Buffers) -> None:
         stream, relaxed = buffers.launch_stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         if driver.cuStreamBeginCapture(stream, relaxed)[0]:
-            return
+            raise Unsupported("it can't be captured")
         launched = False
         with contextlib.suppress(*REFUSALS):
             self._real.launch(buffers)
@@ -38,6 +38,7 @@ class _Captured(Runnable):
         if not error:
             self.kernels = _kernels(graph) if launched else ()
             driver.cuGraphDestroy(graph)
+        raise Unsupported("it was only captured")  # So the lane compares no result.
 
 
 def kernels_of_plans(target: Target, lane: Lane, case: Case, scope: Scope) -> dict[Plan, tuple[str, ...]]:
@@ -60,6 +61,8 @@ def kernels_of_plans(target: Target, lane: Lane, case: Case, scope: Scope) -> di
                 lane.submit(case, rest[:room], False)
                 lane.collect()
             rest = rest[room or 1 :]
+    if case.is_heavy:
+        lane.release()
     for runnable in runnables:
         runnable.close()
     return {each.plan: each.kernels for each in captured if each.kernels}

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import re
+import time
 from collections.abc import Iterator
 from functools import cache
 from importlib import resources
@@ -12,6 +13,7 @@ from typing import Any
 import cupy
 
 from convfuzz.records.stamps import short_hash
+from convfuzz.runner.lane import MemoryBudget
 from convfuzz.targets.base import Fatal
 
 runtime = cupy.cuda.runtime
@@ -23,6 +25,10 @@ _CONTEXT_BYTES = 2**30
 # A worker has a second sandbox while it minimizes, so a shared GPU keeps more in reserve.
 _USABLE_ALONE, _USABLE_SHARED = 0.9, 0.7
 _SMALLEST_BUDGET = 2**28
+# Of the GPU's memory, one heavy case may borrow the first share, as long as that leaves the second free.
+_LOANED, _LEFT_FREE = 1 / 3, 1 / 16
+# Another sandbox's heavy case mostly ends well within this time.
+_LOAN_SECONDS, _POLL_SECONDS = 8.0, 0.02
 # A stack is reserved for each thread that the GPU can hold, so on a large one 8 KiB come to 2 GB.
 _USUAL_STACK_BYTES, MOST_STACK_BYTES = 2**10, 2**13
 
@@ -40,10 +46,11 @@ def _driver_version() -> str:
     return found[1] if found else f"for CUDA {runtime.driverGetVersion()}"
 
 
-def default_budget(sharing: int) -> int:
+def default_budget(sharing: int) -> MemoryBudget:
     _, total = runtime.memGetInfo()
     usable = total * (_USABLE_ALONE if sharing == 1 else _USABLE_SHARED)
-    return max(int(usable / sharing) - _CONTEXT_BYTES, _SMALLEST_BUDGET)
+    share = max(int(usable / sharing) - _CONTEXT_BYTES, _SMALLEST_BUDGET)
+    return MemoryBudget(share, max(share, int(_LOANED * total)))
 
 
 def is_nearly_full() -> bool:
@@ -95,26 +102,38 @@ class Pinned:
         return ctypes.string_at(self.address, size)
 
 
+def _borrow(size: int) -> int:
+    """Allocates memory beyond the sandbox's own share, once the GPU can spare it."""
+    end = time.monotonic() + _LOAN_SECONDS
+    while time.monotonic() < end:
+        free, total = runtime.memGetInfo()
+        if free - size >= _LEFT_FREE * total:
+            with contextlib.suppress(MemoryError), watched():  # Another process may have been quicker.
+                return int(runtime.malloc(size))
+        time.sleep(_POLL_SECONDS)
+    raise MemoryError("the GPU is full")
+
+
 class Arena:
     """One lane's device memory. The arenas of a process keep to one budget together."""
 
-    def __init__(self, stream: Any, all_arenas: list["Arena"], budget: int) -> None:
-        self._stream, self._all, self._budget = stream, all_arenas, budget
+    def __init__(self, stream: Any, all_arenas: list["Arena"]) -> None:
+        self._stream, self._all = stream, all_arenas
         self.address = self.size = 0
         self.contents: object = None
         """What its start holds, for the lane to reuse. None once the memory is new."""
         all_arenas.append(self)
 
-    def reserve(self, needed: int, usual: int) -> None:
-        """Grows at once to `usual` bytes or more; memory is given back only to make room, which waits."""
+    def reserve(self, needed: int, usual: int, share: int) -> None:
+        """Grows at once to `usual` bytes or more. Other arenas are freed to keep all within `share` bytes."""
         if needed <= self.size:
             return
         size = max(needed, usual)
         self.free()
         for other in sorted(self._all, key=lambda arena: -arena.size):
-            if size + sum(arena.size for arena in self._all) > self._budget:
+            if size + sum(arena.size for arena in self._all) > share:
                 other.free()
-        self.address, self.size = runtime.malloc(size), size
+        self.address, self.size = runtime.malloc(size) if size <= share else _borrow(size), size
 
     def free(self) -> None:
         if self.size:

@@ -4,7 +4,6 @@ An arena holds the inputs and the reference, then a guarded result and workspace
 Only a table goes to the GPU, and only the tallies come back.
 """
 
-import math
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,16 +13,26 @@ import numpy as np
 
 from convfuzz.case import tensors
 from convfuzz.case.case import Case
-from convfuzz.case.formats import numpy_type
-from convfuzz.case.kinds import FP8, DataKind, Op, Role
+from convfuzz.case.formats import Array, numpy_type
+from convfuzz.case.kinds import FP8, DataKind, Role
 from convfuzz.oracle import structs
 from convfuzz.oracle.judge import Observation, Stray
+from convfuzz.oracle.tiling import tiling_of
 from convfuzz.runner.cuda import gpu
 from convfuzz.runner.cuda.gpu import runtime
 from convfuzz.runner.cuda.streams import StreamSpread
 from convfuzz.runner.cuda.timing import StreamTimer
-from convfuzz.runner.lane import AROUND_WORKSPACE, REFUSALS, Lane, Launch, LaunchResult, guard_word, stray
-from convfuzz.runner.messages import COMPARISON, REFERENCE
+from convfuzz.runner.lane import (
+    AROUND_WORKSPACE,
+    REFUSALS,
+    Lane,
+    Launch,
+    LaunchResult,
+    MemoryBudget,
+    guard_word,
+    stray,
+)
+from convfuzz.runner.messages import COMPARISON, DATA, REFERENCE
 from convfuzz.runner.status import Phase, SharedStatus
 from convfuzz.targets.base import ALIGNMENT, GARBAGE, GUARD_BYTES, Refused, Unsupported, aligned
 
@@ -34,13 +43,9 @@ _TABLE_BYTES = 2**18
 _USUAL_ARENA = 2**28
 _THREADS = 256
 _MOST_BLOCKS = 2048
-# The reference splits each sum until about this many threads have work, but no finer than this.
-_REFERENCE_THREADS, _SHORTEST_SPLIT = 2**16, 64
-# A reference of this many multiplications gets enough threads to fill a large GPU.
-_LARGE_REFERENCE, _LARGE_REFERENCE_THREADS = 2**30, 2**18
-# A reference too large to keep is made and compared this many elements at a time.
-_CHUNK = 2**24
-_ELEMENTS_PER_THREAD = 4
+# A reference too large to keep is made and compared about this many elements at a time.
+_CHUNK = 2**25
+_WORDS_PER_THREAD = 2
 _SQUARES_BYTES = ALIGNMENT
 _CHANGED = struct.Struct("<3Q")
 _ONES = 2**64 - 1
@@ -62,23 +67,28 @@ def _slot(size: int) -> int:
     return 2 * GUARD_BYTES + aligned(size)
 
 
-def _blocks(count: int) -> int:
-    return min(-(-count // (_THREADS * _ELEMENTS_PER_THREAD)), _MOST_BLOCKS)
+def _blocks(threads: int) -> int:
+    return min(-(-threads // _THREADS), _MOST_BLOCKS)
 
 
 class DeviceLane(Lane):
     """One stream with its memory. It is also the `Buffers` that a plan sees."""
 
     def __init__(
-        self, status: SharedStatus, stream: Any, streams: Sequence[Any], arenas: list[gpu.Arena], budget: int
+        self,
+        status: SharedStatus,
+        stream: Any,
+        streams: Sequence[Any],
+        arenas: list[gpu.Arena],
+        budget: MemoryBudget,
     ) -> None:
         self._status, self._budget, self._stream = status, budget, stream
         self.stream = self.launch_stream = stream.ptr
         self._spread = StreamSpread(stream, streams)
         # Other lanes launch on this stream too, so its being busy says nothing of this lane's work.
         self._finished = cupy.cuda.Event(disable_timing=True)
-        self._arena = gpu.Arena(self._stream, arenas, budget)
-        self._usual = min(_USUAL_ARENA, budget // LANES)
+        self._arena = gpu.Arena(self._stream, arenas)
+        self._usual = min(_USUAL_ARENA, budget.share // LANES)
         self._pinned: gpu.Pinned | None = None
         self._timer = StreamTimer()
         self._addresses: dict[Role, int] = {}
@@ -87,6 +97,9 @@ class DeviceLane(Lane):
         self._refusals: list[LaunchResult | None] = []
         self._detailed = False
         self._case: Case
+        self._problem: structs.Problem
+        self._packed: Array
+        """The problem as an array of one element, which CuPy passes to a kernel by value."""
         self.workspace = 0
 
     def address(self, role: Role) -> int:
@@ -104,10 +117,11 @@ class DeviceLane(Lane):
         result = case.placements[case.result]
         used = self._shared_bytes(case)
         # A large case takes as much memory as it may, since each batch costs a reference.
-        limit = self._usual if 4 * (used + result.span_bytes) < self._usual else self._budget
+        budget = self._budget.of(case)
+        limit = self._usual if 4 * (used + result.span_bytes) < self._usual else budget
         for count, launch in enumerate(launches[:_MOST_LAUNCHES]):
             used += _slot(result.offset_bytes + result.span_bytes) + _slot(launch.runnable.workspace_bytes)
-            if used > (limit if count else self._budget):
+            if used > (limit if count else budget):
                 return count
         return min(len(launches), _MOST_LAUNCHES)
 
@@ -165,20 +179,18 @@ class DeviceLane(Lane):
         return tuple(str(role) for role, flag in zip(self._case.inputs, flags, strict=False) if flag), strays
 
     def _chunk(self, case: Case) -> int:
-        """Elements of the reference that are held at a time."""
-        size, most = case.placements[case.result].size, self._budget // 4 // structs.SUMS_BYTES
-        return size if size <= most else min(most, _CHUNK)
+        """Tiles of the reference that are held at a time."""
+        tiling = tiling_of(case, case.result)
+        most = self._budget.of(case) // 4 // (tiling.tile_size * structs.SUMS_BYTES)
+        return tiling.tiles if tiling.tiles <= most else min(most, _CHUNK // tiling.tile_size)
+
+    def _sums_bytes(self, case: Case) -> int:
+        return aligned(self._chunk(case) * tiling_of(case, case.result).tile_size * structs.SUMS_BYTES)
 
     def _shared_bytes(self, case: Case) -> int:
         inputs = (case.placements[role] for role in case.inputs)
         guarded = sum(_slot(each.offset_bytes + each.span_bytes) for each in inputs)
-        return (
-            _TABLE_BYTES
-            + _SQUARES_BYTES
-            + aligned(self._chunk(case) * structs.SUMS_BYTES)
-            + guarded
-            + ALIGNMENT
-        )
+        return _TABLE_BYTES + _SQUARES_BYTES + self._sums_bytes(case) + guarded + ALIGNMENT
 
     def _place(self, at: int, size: int, word: int, name: str, launch: int | None, gaps: bool = False) -> int:
         """Notes the guards around a buffer that starts one guard after `at`, and returns its address."""
@@ -206,16 +218,16 @@ class DeviceLane(Lane):
         needed = self._shared_bytes(case) + sum(
             per_launch + _slot(each.runnable.workspace_bytes) for each in launches
         )
-        self._arena.reserve(needed, self._usual)
+        self._arena.reserve(needed, self._usual, self._budget.share)
         self._pinned = self._pinned or gpu.Pinned(_TABLE_BYTES)
         loaded = self._arena.contents == case
         if not loaded:
             self._upload_given(case)
 
-        problem = aligned(self._arena.address)
-        squares = problem + _TABLE_BYTES
+        slots = aligned(self._arena.address)
+        squares = slots + _TABLE_BYTES
         sums = squares + _SQUARES_BYTES
-        at = inputs_at = sums + aligned(self._chunk(case) * structs.SUMS_BYTES)
+        at = inputs_at = sums + self._sums_bytes(case)
         self._guards = []
         for role in case.inputs:
             self._addresses[role], at = self._place_tensor(at, role, None)
@@ -234,15 +246,15 @@ class DeviceLane(Lane):
             at += _slot(launch.runnable.workspace_bytes)
 
         given = {role: array.data.ptr for role, array in self._given.items()}
-        table = [
-            structs.pack_problem(case, self._addresses, given, squares, launches[0].runnable.filter_strides)
-        ]
+        filter_strides = launches[0].runnable.filter_strides
+        self._problem = structs.pack_problem(case, self._addresses, given, squares, filter_strides)
+        problem = self._packed = np.frombuffer(self._problem.packed, f"V{len(self._problem.packed)}")
+        table: list[bytes] = []
         for (address, _), launch in zip(places, launches, strict=True):
             table += (structs.ADDRESS.pack(address), structs.pack_limits(case, launch.plan.traits))
         table.append(
             struct.pack(f"<{3 * len(self._guards)}Q", *[n for each in self._guards for n in each[:3]])
         )
-        slots = problem + structs.PROBLEM_BYTES
         guards = slots + len(launches) * structs.SLOT_BYTES
         changed = guards + len(self._guards) * structs.GUARD_BYTES
         damage = changed + _CHANGED.size
@@ -250,54 +262,55 @@ class DeviceLane(Lane):
         answer_bytes = tallies + len(launches) * structs.TALLY.size - changed
         self._pinned.write(b"".join(table) + bytes(answer_bytes))
         runtime.memcpyAsync(
-            problem,
+            slots,
             self._pinned.address,
-            changed + answer_bytes - problem,
+            changed + answer_bytes - slots,
             runtime.memcpyHostToDevice,
             stream,
         )
-        runtime.memsetAsync(garbage_from, GARBAGE, at - garbage_from, stream)
-        guard_grid = (_blocks(max(each.length for each in self._guards) // 4), len(self._guards))
-        self._run("fill_guards", guard_grid, guards)
-
-        input_grid = (_blocks(max(case.placements[role].size for role in case.inputs)), len(case.inputs))
-        result_grid = (_blocks(result.size), len(launches))
-        if not loaded:
-            with self._timer.timing(REFERENCE, stream):
+        guard_words = max(each.length for each in self._guards) // 8
+        guard_grid = (_blocks(guard_words // _WORDS_PER_THREAD), len(self._guards))
+        input_grid = (_blocks(max(tiling_of(case, role).tiles for role in case.inputs)), len(case.inputs))
+        result_grid = (_blocks(tiling_of(case, case.result).tiles), len(launches))
+        with self._timer.timing(DATA, stream):
+            runtime.memsetAsync(garbage_from, GARBAGE, at - garbage_from, stream)
+            self._run("fill_guards", guard_grid, guards)
+            if not loaded:
                 runtime.memsetAsync(squares, 0, _SQUARES_BYTES, stream)
                 self._run("fill_inputs", input_grid, problem)
-                self._reference(problem, sums, 0)
-        self._run("fill_results", result_grid, problem, slots)
+            self._run("fill_results", result_grid, problem, slots)
+        # A reference that is held whole is made first, so that no plan can have changed its inputs.
+        is_whole = self._chunk(case) == tiling_of(case, case.result).tiles
+        if is_whole and not loaded:
+            with self._timer.timing(REFERENCE, stream):
+                self._reference(sums, 0, self._chunk(case))
         spread = zip(launches, self._spread.fork(launches), places, strict=True)
         self._refusals = [self._launch(launch, on, *place) for launch, on, place in spread]
 
         self._status.enter(Phase.WAIT)
         self._spread.join()
-        with self._timer.timing(COMPARISON, stream):
-            self._compare(problem, slots, tallies, sums, len(launches))
-        self._run("verify_inputs", input_grid, problem, changed)
-        if result.has_gaps:
-            self._run(
-                "wipe_results",
-                result_grid,
-                problem,
-                slots,
-                np.uint64(guard_word(case, case.result) * _FOUR_TIMES),
-            )
-        self._run("scan_guards", guard_grid, guards, damage)
+        if None in self._refusals:  # Otherwise no plan has made a result.
+            with self._timer.timing(COMPARISON, stream):
+                self._compare(slots, tallies, sums, len(launches), is_whole)
+        with self._timer.timing(DATA, stream):
+            self._run("verify_inputs", input_grid, problem, changed)
+            if result.has_gaps:
+                around = np.uint64(guard_word(case, case.result) * _FOUR_TIMES)
+                self._run("wipe_results", result_grid, problem, slots, around)
+            self._run("scan_guards", guard_grid, guards, damage)
         runtime.memcpyAsync(self._pinned.address, changed, answer_bytes, runtime.memcpyDeviceToHost, stream)
         self._finished.record(self._stream)
         wiped = any(case.placements[role].has_gaps for role in case.inputs)
-        self._arena.contents = case if self._chunk(case) == result.size and not wiped else None
+        self._arena.contents = None if wiped else case
 
-    def _compare(self, problem: int, slots: int, tallies: int, sums: int, launches: int) -> None:
-        size, chunk = self._case.placements[self._case.result].size, self._chunk(self._case)
-        for start in range(0, size, chunk):
-            count = min(chunk, size - start)
-            if start:
-                self._reference(problem, sums, start)
-            self._run("compare", (_blocks(count), launches), problem, slots, tallies, sums, start, count)
-            self._run("describe", (1, 1), problem, slots, tallies, sums, start, count, launches)
+    def _compare(self, slots: int, tallies: int, sums: int, launches: int, has_reference: bool) -> None:
+        tiles, chunk = tiling_of(self._case, self._case.result).tiles, self._chunk(self._case)
+        for start in range(0, tiles, chunk):
+            count = min(chunk, tiles - start)
+            if not has_reference:
+                self._reference(sums, start, count)
+            self._run("compare", (_blocks(count), launches), self._packed, slots, tallies, sums, start, count)
+            self._run("describe", (1, 1), self._packed, slots, tallies, sums, start, count, launches)
 
     def _upload_given(self, case: Case) -> None:
         roles = (*case.inputs, case.result) if case.beta else case.inputs
@@ -306,21 +319,13 @@ class DeviceLane(Lane):
             role: cupy.asarray(tensors.given(case, role).astype(np.float64).ravel()) for role in own
         }
 
-    def _reference(self, problem: int, sums: int, start: int) -> None:
-        case = self._case
-        count = min(self._chunk(case), case.placements[case.result].size - start)
-        if case.op is Op.WGRAD:
-            terms = case.x[0] * math.prod(case.y[2:])
-        else:
-            terms = (case.w[1] if case.op is Op.FWD else case.w[0] // case.groups) * math.prod(case.w[2:])
-        threads = _LARGE_REFERENCE_THREADS if count * terms >= _LARGE_REFERENCE else _REFERENCE_THREADS
-        splits = max(1, min(threads // count, terms // _SHORTEST_SPLIT))
+    def _reference(self, sums: int, start: int, count: int) -> None:
+        splits = self._problem.splits
         if splits > 1:
-            runtime.memsetAsync(sums, 0, count * structs.SUMS_BYTES, self.stream)
-        grid = (_blocks(count * splits * _ELEMENTS_PER_THREAD), 1)
-        self._run("reference", grid, problem, sums, start, count, terms, splits)
+            runtime.memsetAsync(sums, 0, self._sums_bytes(self._case), self.stream)
+        self._run(self._problem.reference, (_blocks(count * splits), 1), self._packed, sums, start, count)
 
-    def _run(self, name: str, grid: tuple[int, int], *arguments: int | np.uint64) -> None:
+    def _run(self, name: str, grid: tuple[int, int], *arguments: int | np.uint64 | Array) -> None:
         gpu.kernel(name)(grid, (_THREADS,), arguments, stream=self._stream)
 
     def _launch(self, launch: Launch, stream: int, result: int, workspace: int) -> LaunchResult | None:
@@ -340,7 +345,7 @@ class DeviceLane(Lane):
         return None
 
 
-def lanes(status: SharedStatus, budget: int) -> list[Lane]:
+def lanes(status: SharedStatus, budget: MemoryBudget) -> list[Lane]:
     arenas: list[gpu.Arena] = []
     with gpu.watched():
         streams = [cupy.cuda.Stream() for _ in range(LANES)]
