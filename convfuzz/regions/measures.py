@@ -11,6 +11,8 @@ from convfuzz.case.kinds import Role
 from convfuzz.records.region import SizeLimit
 from convfuzz.regions.parameters import AMOUNTS, fitted
 
+Size = Callable[[Case], int]
+
 # Below this, a number is easier to read than its power of two.
 _LEAST_POWER = 20
 # From here on, a limit next to a power of two is the largest value of some field.
@@ -39,7 +41,7 @@ _OF_A_TENSOR = {
     "elements that {} spans": _elements_spanned,
     "bytes that {} spans": _bytes_spanned,
 }
-MEASURES: dict[str, Callable[[Case], int]] = {
+MEASURES: dict[str, Size] = {
     **{
         name.format(role): partial(measure, role)
         for name, measure in _OF_A_TENSOR.items()
@@ -59,7 +61,9 @@ MEASURES: dict[str, Callable[[Case], int]] = {
     "channels per group × filter size": lambda case: math.prod(case.w[1:]),
 }
 """Where several fit the samples equally well, the first is taken."""
-_TENSOR_SIZES = [partial(size, role) for size in (_elements, _elements_spanned) for role in (Role.Y, Role.X)]
+_TENSOR_SIZES: list[Size] = [
+    partial(size, role) for size in (_elements, _elements_spanned) for role in (Role.Y, Role.X)
+]
 _TENSOR_SIZES += [partial(_elements, Role.W)]
 
 
@@ -135,7 +139,7 @@ def crossings(make: Callable[[int], Case | None], low: int, high: int) -> list[i
         if (largest := make(high)) is None:
             break
 
-        def size(count: int, measure: Callable[[Case], int] = measure) -> int:
+        def size(count: int, measure: Size = measure) -> int:
             return measure(case) if (case := make(count)) else 0
 
         power = 1 << (measure(largest).bit_length() - 1)
@@ -143,6 +147,16 @@ def crossings(make: Callable[[int], Case | None], low: int, high: int) -> list[i
         for place in (bisect_left(counts, power, key=size), bisect_right(counts, power, key=size)):
             found.update(counts[place : place + 1] if place else ())
     return sorted(found)
+
+
+def powers_between(smaller: Case, larger: Case) -> dict[Size, int]:
+    """The sizes of tensors that reach or pass a power of two from one case to the other, with that power."""
+    powers = {size: 1 << (size(larger).bit_length() - 1) for size in _TENSOR_SIZES}
+    return {
+        size: power
+        for size, power in powers.items()
+        if size(smaller) <= power <= size(larger) != size(smaller)
+    }
 
 
 def least_failing(limit: SizeLimit) -> int:

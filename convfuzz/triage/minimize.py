@@ -20,8 +20,8 @@ from convfuzz.case.axes import (
     varied,
 )
 from convfuzz.case.case import Case
-from convfuzz.regions.measures import crossings
-from convfuzz.regions.parameters import AMOUNTS, choices, complexity, fitted, is_affordable, is_heavy, unusual
+from convfuzz.regions.measures import Size, crossings, powers_between
+from convfuzz.regions.parameters import AMOUNTS, choices, complexity, fitted, is_affordable, unusual
 
 StillFails = Callable[[Case], Case | None]
 """The case if it still fails, maybe with another seed or plan; else None."""
@@ -34,6 +34,7 @@ _CHOOSE_THE_PLAN = ("rank", "dtype", "out", "compute", "layout", "fuse")
 _LAST_RUNG = 66
 # Bisecting this many values takes no more tries than guessing does.
 _FEW = 16
+_GIANT_POWERS = 3
 _STEPS = (4096, 512, 64, 32, 16, 8, 4, 3, 2)
 
 
@@ -78,13 +79,22 @@ class _Shrinker:
     def __init__(self, case: Case, still_fails: StillFails) -> None:
         self.best = case
         self._still_fails = still_fails
+        self._needed: dict[Size, int] = {}
+        """For a giant: the powers of two that its tensors were seen to have to reach."""
 
     def attempt(self, candidate: Case | None) -> bool:
         if candidate is None or complexity(candidate) >= complexity(self.best) - 1e-9:
             return False
-        failing = self._still_fails(candidate) if is_affordable(candidate, self.best) else None
+        if self._is_too_small(candidate) or not is_affordable(candidate, self.best):
+            return False
+        failing = self._still_fails(candidate)
         self.best = failing or self.best
         return failing is not None
+
+    def _is_too_small(self, candidate: Case) -> bool:
+        """Whether it is dear to try, and falls short of the size that the failure needs."""
+        short = [size(candidate) < power for size, power in self._needed.items()]
+        return candidate.is_heavy and bool(short) and all(short)
 
     def sweep(self) -> None:
         # The input's length goes last: it has to hold the filter.
@@ -104,7 +114,7 @@ class _Shrinker:
         for candidate in _rearrangements(before):
             if self.attempt(candidate):
                 return True
-        for name, move in () if is_heavy(before) else _joint_moves(before):
+        for name, move in () if before.is_heavy else _joint_moves(before):
             self._lower(name, move)
         return self.best != before
 
@@ -140,8 +150,13 @@ class _Shrinker:
                 passed, high = (passed, count) if self.attempt(make(count)) else (count, high)
 
         # A giant fails for its size, so if one less passes, every other try would take long and pass too.
-        if giant := is_heavy(start):
+        if giant := start.is_heavy:
             narrow(high - 1)
+            # Its limit is mostly a power of two of a tensor's size, and not far below.
+            for _ in range(_GIANT_POWERS):
+                for guess in crossings(make, passed, high):
+                    narrow(guess)
+                    narrow(high - 1 if high == guess else passed)
         for rung in ladder(passed + 1, min(high, _LAST_RUNG)) if not giant else ():
             narrow(rung)
         while high > 4 * (passed + 1):
@@ -154,6 +169,8 @@ class _Shrinker:
                 narrow(high - 1 if high == guess else passed)
         while high - passed > 1:
             narrow((passed + high) // 2)
+        if giant and _FEW < high < abs(value) and (short := make(passed)):
+            self._needed = powers_between(short, self.best) or self._needed
         # A fault that needs a remainder survives only steps of its modulus.
         for step in () if giant else _STEPS:
             while high > step and self.attempt(make(high - step)):
@@ -198,7 +215,7 @@ def _keeping_output(name: str, by: str) -> Move:
 
 def _rearrangements(case: Case) -> Iterator[Case | None]:
     values, axes = parameters(case), AXES[-case.rank :]
-    for first, second in combinations(axes, 2):
+    for first, second in () if case.is_heavy else combinations(axes, 2):
         yield varied(case, _swapped(values, first, second))
     for axis in axes:  # With padding at one end only, neither number can fall alone.
         yield fitted(case, {f"pad.{axis}": 0, f"skew.{axis}": 0})

@@ -5,7 +5,6 @@ import math
 import pytest
 
 from convfuzz import Case
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.triage.minimize import build_up, minimize
 
 LARGE = Case.parse(
@@ -97,7 +96,7 @@ def test_a_giant_shrinks_to_its_limit_in_few_large_tries(start, fails):
     tries = set()
     found = minimize(Case.parse(start), lambda case: tries.add(case) or (case if fails(case) else None))
     assert max(math.prod(found.x), math.prod(found.y)) < 1.02 * 2**31 and math.prod(found.w[2:]) == 1
-    assert sum(map(is_heavy, tries)) < 70
+    assert sum(each.is_heavy for each in tries) < 32
 
 
 def test_a_giant_filter_is_not_bisected_to_its_limit():
