@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import os
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from convfuzz.account import Entry, Fate
 from convfuzz.campaign.messages import Update, WorkerSetup
@@ -22,11 +24,14 @@ from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault, Harm
 from convfuzz.records.finding import Finding
 from convfuzz.records.replay import Replay
-from convfuzz.runner.sandbox import Sandbox
+from convfuzz.runner.pool import SandboxPool
 from convfuzz.targets.spec import TargetSpec
 from convfuzz.triage.baseline import require_two_builds
 from convfuzz.triage.replay import replay_finding
 from convfuzz.words import counted, one_line
+
+# More sandboxes than this on one GPU mostly wait for each other's contexts.
+_MOST_SANDBOXES = 8
 
 
 @dataclass(frozen=True)
@@ -156,11 +161,20 @@ class Replayer:
         hold_fault_tensors(self._corpus.location, faults)
         known = [each for each in self._findings if each.environment.target == spec.label]
         self._doing(f"loading {spec.published or spec.library or spec.option}")
-        with Sandbox(spec) as sandbox:
-            for number, fault in enumerate(faults, 1):
-                self._doing(f"fault {number} of {len(faults)}, {fault.id}, on {sandbox.environment.label}")
-                for finding in fault.findings:
-                    yield replay_finding(sandbox, finding, known)
+        # A user's function may keep files of its own, so it runs in one process at a time.
+        size = 1 if spec.kind.is_users_code else min(len(os.sched_getaffinity(0)), _MOST_SANDBOXES)
+        # Heavy findings take turns, so that each has nearly all of the memory.
+        with SandboxPool(spec, size) as light, SandboxPool(spec, 1) as heavy:
+            label = light.submit(lambda sandbox: sandbox.environment.label).result()
+
+            def start(finding: Finding) -> Future[Replay]:
+                pool = heavy if size > 1 and any(case.is_heavy for case in finding.cases) else light
+                return pool.submit(partial(replay_finding, finding=finding, others=known))
+
+            started = [[start(finding) for finding in fault.findings] for fault in faults]
+            for number, (fault, replays) in enumerate(zip(faults, started, strict=True), 1):
+                self._doing(f"fault {number} of {len(faults)}, {fault.id}, on {label}")
+                yield from (each.result() for each in replays)
 
     def _on_cluster(self, spec: TargetSpec, faults: Sequence[Fault]) -> Generator[Replay, None, None]:
         tensors = packed_tensors(hold_fault_tensors(self._corpus.location, faults))

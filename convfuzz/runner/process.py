@@ -54,6 +54,8 @@ class Process:
         self._zygote: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._connection: Connection | None = None
         self.pid: int | None = None
+        self.interrupted = False
+        """Another thread may set it, to end a wait in `receive` as Ctrl-C does in the main one."""
 
     @property
     def running(self) -> bool:
@@ -81,6 +83,8 @@ class Process:
         assert self._connection is not None
         step, waited, last = -1, 0.0, time.monotonic()
         while not self._connection.poll(_TICK_SECONDS):
+            if self.interrupted:
+                raise KeyboardInterrupt
             if self._has_exited() and not self._connection.poll():
                 raise self._death()
             position, now = self._status.read(), time.monotonic()

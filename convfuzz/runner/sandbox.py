@@ -113,6 +113,10 @@ class Sandbox:
     def close(self) -> None:
         self._process.close()
 
+    def interrupt(self) -> None:
+        """Ends the work that another thread does in it, now or later, with a KeyboardInterrupt."""
+        self._process.interrupted = True
+
     @property
     def pid(self) -> int | None:
         return self._process.pid

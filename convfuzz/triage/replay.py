@@ -18,7 +18,7 @@ from convfuzz.triage.baseline import outcome_on
 from convfuzz.triage.confirm import FLAKY_TRIES, recur, second_check_agrees
 from convfuzz.triage.explain import explain, fails_when_cured
 from convfuzz.triage.manner import manner_of
-from convfuzz.triage.retest import Retester, run_after
+from convfuzz.triage.retest import Retester, heavy_job, run_after
 
 
 def replay_finding(sandbox: Sandbox, finding: Finding, others: Sequence[Finding] = ()) -> Replay:
@@ -82,10 +82,13 @@ def _runs(sandbox: Sandbox, finding: Finding) -> Iterator[tuple[Case, Run]]:
                 break
             runs = sandbox.run(case)
         yield from ((case, run) for run in runs)
-    for case in cases:
-        # A giant would spend minutes on the engines that the library doesn't offer.
-        every = Scope(unlisted=not is_heavy(case), compiled=finding.run.plan.traits.compiled)
-        runs = sandbox.run(case.replace(plan=None), every) if case.plan else []
+    every = Scope(unlisted=True, compiled=finding.run.plan.traits.compiled)
+    for case in filter(lambda each: each.plan, cases):
+        if case.is_heavy:
+            (result,) = sandbox.run_many([heavy_job(case.replace(plan=None))])
+            runs = result.runs
+        else:
+            runs = sandbox.run(case.replace(plan=None), every)
         yield from ((case, run) for run in runs if run.plan != case.plan)
 
 

@@ -13,7 +13,7 @@ from convfuzz.records.region import SampleStatus
 from convfuzz.records.run import Run, Verdict, by_rank
 from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner import deadline
-from convfuzz.runner.messages import Job
+from convfuzz.runner.messages import Job, Pace
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.symptoms import message, same_symptom, unrelated
 from convfuzz.targets.base import OFFERED
@@ -24,6 +24,8 @@ _DATA_DECIDES = (Verdict.WRONG, Verdict.IMPRECISE, Verdict.NONDETERMINISTIC)
 _RANDOM_DATA = (DataKind.INTS, DataKind.WIDE, DataKind.UNIFORM, DataKind.NORMAL)
 # A try that begins as the time ends still gets this long for a step, which is enough to compile a kernel.
 _LEAST_LIMIT = 10.0
+# A library's first choices take well under a second on a giant, and some of its fallbacks take minutes.
+_HEAVY_PLAN_SECONDS, _HEAVY_ENGINES = 1.0, 12
 
 
 class Retest(NamedTuple):
@@ -36,6 +38,12 @@ class Retest(NamedTuple):
     def sound(self) -> Case | None:
         """The case with its plan, if it has no fault at all. One with only an unrelated fault PASSES too."""
         return self.run.pinned if self.run and self.run.verdict is Verdict.PASS else None
+
+
+def heavy_job(case: Case) -> Job:
+    """A heavy case on the engines that the library offers, but for those that would take long."""
+    pace = Pace(_HEAVY_PLAN_SECONDS, {}, giant_engines=_HEAVY_ENGINES)
+    return Job(case, OFFERED, limit=_LEAST_LIMIT * deadline.scale(), pace=pace)
 
 
 def run_after(

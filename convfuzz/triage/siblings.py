@@ -1,6 +1,5 @@
 """Other plans on the smallest case of a finding: which share its fault or its kernels, and which pass."""
 
-import math
 from dataclasses import replace
 
 from convfuzz.case.axes import parameters, varied
@@ -14,10 +13,9 @@ from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED, Scope
 from convfuzz.triage.confirm import Confirmed, crash_is_costly
+from convfuzz.triage.retest import heavy_job
 
 _MOST_SIBLINGS = 32
-# A library's first choices take under a second on a giant, and some of its fallbacks take minutes.
-_GIANT_SECONDS = 5.0
 # A kernel's template arguments can fill a page.
 _LONGEST_NAME = 240
 
@@ -36,7 +34,7 @@ def other_plans(
         cases += filter(
             None, (varied(run.case, {"dtype": each}) for each in FLOATS if each != run.case.dtype)
         )
-    job = Job(run.case, Scope(unlisted=not giant), limit=_GIANT_SECONDS if giant else math.inf)
+    job = heavy_job(run.case) if giant else Job(run.case, Scope(unlisted=True))
     if crashes:
         # Among plans that run together, it takes a second crash to tell whose the first was.
         job = replace(job, careful=True, dead=frozenset([run.engine] if run.rank is not None else []))
