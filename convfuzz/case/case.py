@@ -10,6 +10,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, TypeVar
 
+from convfuzz.case.epilogue import Add, Epilogue, Relu, Scale, Step
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.keys import DEFAULTS, KEYS, SAME, Value
 from convfuzz.case.keys import Shape as Shape
@@ -198,6 +199,22 @@ class Case:
     @property
     def inputs(self) -> tuple[Role, ...]:
         return self.factors if self.fuse is Fuse.NONE else (*self.factors, Role.BIAS)
+
+    @property
+    def reads(self) -> tuple[Role, ...]:
+        """The tensors whose values decide the result: the inputs, and its old contents if they are added."""
+        return (*self.inputs, self.result) if self.beta else self.inputs
+
+    @cached_property
+    def epilogue(self) -> Epilogue:
+        """What becomes of each sum. A step that would change nothing is left out."""
+        steps: list[tuple[bool, Step]] = [
+            (self.alpha != 1, Scale(self.alpha)),
+            (self.beta != 0, Add(self.result, self.beta)),
+            (self.fuse is not Fuse.NONE, Add(Role.BIAS)),
+            (self.fuse is Fuse.BIAS_RELU, Relu()),
+        ]
+        return Epilogue(*(step for is_taken, step in steps if is_taken))
 
     @cached_property
     def data_kind(self) -> DataKind:

@@ -95,7 +95,7 @@ def density(case: Case) -> float:
     if case.data_kind is DataKind.WIDE:
         terms: float = WIDE_TERMS
     elif case.data_kind is DataKind.INTS:
-        terms = 2 ** _exact_bits(case) / 2 / (_INTS_MEAN_PRODUCT * max(abs(case.alpha), 1.0))
+        terms = 2 ** _exact_bits(case) / 2 / (_INTS_MEAN_PRODUCT * max(abs(case.epilogue.gain), 1.0))
     else:
         return 1.0
     return min(1.0, math.sqrt(max(terms, 1.0) / case.terms))

@@ -27,7 +27,7 @@ def is_held(digest: str) -> bool:
 def adopt(case: Case, arrays: Mapping[str, Array]) -> Case:
     """`case` with `arrays` as its data. They are keyed x, w, y and bias, and rounded to their types."""
     kept = {}
-    for role in _needed(case):
+    for role in case.reads:
         if role not in arrays:
             why = " (its old contents, since beta isn't 0)" if role is case.result else ""
             raise UserError(
@@ -99,10 +99,6 @@ def unpack(digest: str, packed: bytes) -> None:
 def read_arrays(path: Path) -> dict[str, Array]:
     """The arrays in an .npz file by lower-case name, or the one in an .npy file under the file's name."""
     return {name.lower() or path.stem.lower(): array for name, array in _load(path, str(path)).items()}
-
-
-def _needed(case: Case) -> tuple[Role, ...]:
-    return (*case.inputs, case.result) if case.beta else case.inputs
 
 
 def _load(source: Path | io.BytesIO, name: str) -> dict[str, Array]:

@@ -76,9 +76,8 @@ def judge_file(case: Case, path: Path, declared: Traits) -> Run:
 
 
 def input_hashes(case: Case) -> dict[str, str]:
-    roles = (*case.inputs, case.result) if case.beta else case.inputs
     return {
         str(role): hashlib.sha256(data.tensor(case, role).tobytes()).hexdigest()[:16]
-        for role in roles
+        for role in case.reads
         if case.placements[role].size <= _MOST_HASHED
     }

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS, FP8_SUMS, TF32, Precision
-from convfuzz.case.kinds import FP8, DataKind, DType, Fuse
+from convfuzz.case.kinds import FP8, DataKind, DType
 from convfuzz.oracle.profile import Profile, profile
 from convfuzz.oracle.transforms import fft_gain, winograd_gain
 from convfuzz.records.plan import Algorithm, Traits
@@ -93,7 +93,7 @@ def keeps_nan(case: Case, traits: Traits) -> bool:
 
 def _nonfinite(case: Case, traits: Traits) -> Nonfinite:
     # ReLU may turn a NaN into 0, and with alpha=0 a plan need not look at the factors.
-    if case.fuse is Fuse.BIAS_RELU or case.alpha == 0:
+    if case.epilogue.rectifies or case.epilogue.gain == 0:
         return Nonfinite.ANYWHERE
     if traits.keeps_nan and not FORMATS[case.out].saturates:
         return Nonfinite.KEPT
@@ -150,7 +150,7 @@ def _tolerance(case: Case, algorithm: Algorithm, formats: Arithmetic) -> Toleran
     narrow = narrow.narrowed(formats.sums)
     relative = gamma(gain.roundings, formats.sums.eps) + gamma(_NARROW_STAGES, narrow.eps)
     peaks = data.a.peak * data.b.peak
-    scale = abs(case.alpha)
+    scale = abs(case.epilogue.gain)
     size, reach = min(gain.size, _UNBOUNDED), min(gain.reach, _UNBOUNDED)
     underflow = scale * size * gain.roundings * narrow.tiny * (1 + data.a.peak + data.b.peak)
     overflows = reach * max(peaks, data.a.peak, data.b.peak) * max(scale, 1.0) >= narrow.largest
@@ -168,12 +168,13 @@ def _tolerance(case: Case, algorithm: Algorithm, formats: Arithmetic) -> Toleran
 
 def _direct(case: Case, data: Profile, formats: Arithmetic) -> Tolerance:
     operands, sums, output = formats
-    scale, terms = abs(case.alpha), case.terms
+    epilogue, terms = case.epilogue, case.terms
+    scale = abs(epilogue.gain)
     saturates = FORMATS[case.out].saturates is not None
     kept = all(_holds(operands, each.peak, each.quantum) for each in (data.a, data.b))
     converted = operands != case.dtype.precision and not kept
     # Scales and addends are applied before anything is rounded to fp8.
-    rounds_once = (case.alpha == 1 and case.beta == 0 and case.fuse is Fuse.NONE) or case.out in FP8
+    rounds_once = not epilogue.steps or case.out in FP8
     # The reference rounds too, in f64.
     summation = sum(gamma(terms + _EXTRA_ROUNDINGS, each.eps) for each in (sums, _F64))
     narrowest = sums
@@ -184,9 +185,7 @@ def _direct(case: Case, data: Profile, formats: Arithmetic) -> Tolerance:
     underflow = (terms + _EXTRA_ROUNDINGS) * (lost + sums.tiny) + 3 * output.tiny
     overflows = max(data.a.peak, data.b.peak) > operands.largest
     # With alpha=0 the sum drops out of `total`, yet 0 times an overflowed one is NaN.
-    overflows |= case.alpha == 0 and 2 * terms * data.a.peak * data.b.peak >= min(
-        sums.largest, output.largest
-    )
+    overflows |= scale == 0 and 2 * terms * data.a.peak * data.b.peak >= min(sums.largest, output.largest)
     exact = (
         kept
         and not overflows
@@ -203,7 +202,7 @@ def _direct(case: Case, data: Profile, formats: Arithmetic) -> Tolerance:
         operands=gamma(2, operands.eps) if converted else 0.0,
         norm_weight=0.0,
         norm_cap=0.0,
-        absolute=underflow * max(scale, abs(case.beta), 1.0) + (1.0 if case.out.integer else 0.0),
+        absolute=underflow * max(*map(abs, epilogue.multipliers), 1.0) + (1.0 if case.out.integer else 0.0),
         # The convolution may be rounded before it is scaled, after, and with the addends.
         output=gamma(1 if rounds_once else 3, output.eps),
         sum_largest=0.0 if overflows else sums.largest * headroom,
@@ -231,7 +230,7 @@ def _holds(form: Precision, peak: float, quantum: float) -> bool:
 
 
 def _scales_fit(case: Case, form: Precision) -> bool:
-    return all(_significand_fits(scale, form) for scale in (case.alpha, case.beta))
+    return all(_significand_fits(scale, form) for scale in case.epilogue.multipliers)
 
 
 def _significand_fits(value: float, form: Precision) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 from convfuzz.case import data
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS, Array, numpy_type
-from convfuzz.case.kinds import Fuse, Role
 from convfuzz.oracle.bounds import Limits, Nonfinite, Tolerance
 from convfuzz.oracle.profile import profile
 from convfuzz.oracle.reference import convolve
@@ -51,23 +50,23 @@ class Expectation:
         self.case = case
         self.inputs = {role: data.tensor(case, role) for role in case.inputs}
         result = case.placements[case.result]
-        if case.beta:
+        epilogue = case.epilogue
+        self._is_poisoned = case.result not in case.reads
+        if not self._is_poisoned:
             self.before = data.tensor(case, case.result)
         else:
             poison = np.array(FORMATS[result.dtype].poison, f"u{result.dtype.itemsize}")
             self.before = np.broadcast_to(poison.view(numpy_type(result.dtype)), result.shape)
         self._profile = profile(case)
         self._convolved = convolve(case, *self._factors())
-        if case.alpha != 1:
-            self._convolved *= case.alpha
+        if epilogue.gain != 1:
+            self._convolved *= epilogue.gain
         self.expected = self._convolved
         self._added: Array | float = 0.0
-        if case.beta:
-            self._add(case.beta * self.before.astype(np.float64))
-        if case.fuse is not Fuse.NONE:
-            self._add(self.inputs[Role.BIAS].astype(np.float64))
+        for role, weight in epilogue.addends.items():
+            self._add(weight * self.inputs.get(role, self.before).astype(np.float64))
         self._nonfinite = np.False_ if self._profile.finite else ~np.isfinite(self.expected)
-        if case.fuse is Fuse.BIAS_RELU:
+        if epilogue.rectifies:
             self.expected = np.maximum(self.expected, 0.0)
         low, self._high = FORMATS[case.out].saturates or (-math.inf, math.inf)
         if FORMATS[case.out].saturates:
@@ -96,7 +95,7 @@ class Expectation:
     @cached_property
     def _largest_total(self) -> float:
         """No element's terms and addends are larger in all."""
-        largest_term = abs(self.case.alpha) * self._profile.a.peak * self._profile.b.peak
+        largest_term = abs(self.case.epilogue.gain) * self._profile.a.peak * self._profile.b.peak
         return self.case.terms * largest_term + float(np.max(self._added))
 
     @cached_property
@@ -119,7 +118,7 @@ class Expectation:
         error = got - self.expected
         unchanged = bits_of(result) == bits_of(self.before)
         signalling = FORMATS[self.case.out].signalling
-        poisoned = unchanged & (self.case.beta == 0 and signalling)
+        poisoned = unchanged & (self._is_poisoned and signalling)
         wrong = self._outside(got, error, strict) | poisoned
         places = np.argwhere(wrong)
         loose = self._allowance(limits.loose, limits.nonfinite) if len(places) else strict
@@ -168,7 +167,10 @@ class Expectation:
         return self._allowances[tolerance, rule]
 
     def _derive(self, t: Tolerance, rule: Nonfinite) -> _Allowance:
-        scaled, size = abs(self.case.alpha) * self._magnitude, np.minimum(np.abs(self._convolved), self._high)
+        scaled, size = (
+            abs(self.case.epilogue.gain) * self._magnitude,
+            np.minimum(np.abs(self._convolved), self._high),
+        )
         total = scaled + self._added
         bound = np.where(total <= t.sums_exact_below, 0.0, t.summation * total) + t.operands * scaled
         bound += t.absolute + (t.norm_weight * np.fmin(self._norm, t.norm_cap) if t.norm_weight else 0.0)

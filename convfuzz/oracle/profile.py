@@ -10,7 +10,7 @@ from convfuzz.case import data, tensors
 from convfuzz.case.case import Case
 from convfuzz.case.data import Source
 from convfuzz.case.formats import Array, rounded
-from convfuzz.case.kinds import Fuse, Role
+from convfuzz.case.kinds import Role
 
 
 class Spread(NamedTuple):
@@ -44,15 +44,14 @@ def quantum_of(value: float) -> float:
 @lru_cache(maxsize=32)
 def profile(case: Case) -> Profile:
     a, b = (_spread(case, role) for role in case.factors)
-    addends = [(_spread(case, case.result), case.beta)] if case.beta else []
-    if case.fuse is not Fuse.NONE:
-        addends.append((_spread(case, Role.BIAS), 1.0))
+    gain = case.epilogue.gain
+    addends = [(_spread(case, role), weight) for role, weight in case.epilogue.addends.items()]
     # A library may apply alpha before it sums or after.
-    quanta = [a.quantum * b.quantum * quantum_of(case.alpha or 1.0)]
+    quanta = [a.quantum * b.quantum * quantum_of(gain or 1.0)]
     quanta += [spread.quantum * quantum_of(scale) for spread, scale in addends]
     finite = a.finite and b.finite and all(spread.finite for spread, _ in addends)
-    idle = case.alpha == 0 or not all(_meets_input(case, axis) for axis in range(case.rank))
-    resolution = (a.peak * b.peak if idle else a.quantum * b.quantum) * abs(case.alpha or 1.0)
+    idle = gain == 0 or not all(_meets_input(case, axis) for axis in range(case.rank))
+    resolution = (a.peak * b.peak if idle else a.quantum * b.quantum) * abs(gain or 1.0)
     return Profile(a, b, min(quanta) if finite else 0.0, finite, idle, resolution)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from convfuzz.case import data
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
-from convfuzz.case.kinds import DType, Fuse, Role
+from convfuzz.case.kinds import DType, Role
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.compare import beyond_chance
 from convfuzz.oracle.profile import profile
@@ -65,13 +65,19 @@ def pack_problem(
     most_columns = tiling_of(case, case.result).columns.most
     terms = (number for axis in summation.terms for number in axis)
     tail = _PROBLEM.pack(
-        *(case.alpha, case.beta, case.fuse is not Fuse.NONE, case.fuse is Fuse.BIAS_RELU, known.finite),
+        *(*_epilogue(case), known.finite),
         *(known.idle, known.resolution, out.saturates is not None, *(out.saturates or (0, 0))),
         *(out.poison, out.signalling, squares),
     )
     parts += (_SUMMATION.pack(*summation[:-1], summation.splits, most_columns, *terms), tail)
     narrow = most_columns == 1
     return Problem(b"".join(parts), "reference_narrow" if narrow else "reference_square", summation.splits)
+
+
+def _epilogue(case: Case) -> tuple[float, float, bool, bool]:
+    """The kernels' alpha and beta, and whether they add a bias and apply ReLU."""
+    epilogue, addends = case.epilogue, case.epilogue.addends
+    return epilogue.gain, addends.get(case.result, 0.0), Role.BIAS in addends, epilogue.rectifies
 
 
 def _layout(case: Case, role: Role, view: View) -> list[int]:

@@ -313,8 +313,7 @@ class DeviceLane(Lane):
             self._run("describe", (1, 1), self._packed, slots, tallies, sums, start, count, launches)
 
     def _upload_given(self, case: Case) -> None:
-        roles = (*case.inputs, case.result) if case.beta else case.inputs
-        own = roles if case.data_kind is DataKind.FILE else ()
+        own = case.reads if case.data_kind is DataKind.FILE else ()
         self._given = {
             role: cupy.asarray(tensors.given(case, role).astype(np.float64).ravel()) for role in own
         }

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from convfuzz.case.case import Case
-from convfuzz.case.kinds import Fuse, Role
+from convfuzz.case.kinds import Role
 from convfuzz.errors import UserError, suggest
 from convfuzz.records.plan import Plan
 from convfuzz.targets import cuda
@@ -30,7 +30,7 @@ class _Call(Runnable):
 
     def launch(self, buffers: Buffers) -> None:
         case = self._case
-        extra = {} if case.fuse is Fuse.NONE else {"bias": buffers.array(Role.BIAS)}
+        extra = {"bias": buffers.array(Role.BIAS)} if Role.BIAS in case.inputs else {}
         arrays = [buffers.array(role) for role in (Role.X, Role.W, Role.Y)]
         try:
             returned = self._function(case, *arrays, **extra)

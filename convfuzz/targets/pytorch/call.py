@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from convfuzz.case.case import Case
+from convfuzz.case.epilogue import Add, Relu, Scale
 from convfuzz.case.formats import FORMATS
-from convfuzz.case.kinds import DType, Fuse, Mode, Op, Role
+from convfuzz.case.kinds import DType, Mode, Op, Role
 from convfuzz.case.placement import Placement
 
 Tensor = Any
@@ -65,7 +66,8 @@ class Call:
         self._uneven = case.pad_before != case.pad_after
         self._spatial = list(range(2, len(case.x)))
         self.is_forward = case.op is (Op.DGRAD if transposed else Op.FWD)
-        self._own_bias = case.fuse is not Fuse.NONE and case.alpha == 1 and self.is_forward
+        # PyTorch's own bias would be scaled along with the sums.
+        self._own_bias = Role.BIAS in case.inputs and case.epilogue.gain == 1 and self.is_forward
 
     def backend(self, tensors: Tensors) -> str:
         """The backend that PyTorch picks under its present settings, by the name that it has there."""
@@ -100,14 +102,16 @@ class Call:
 
     def store(self, sums: Tensor, tensors: Tensors) -> None:
         case, result = self.case, tensors[self.case.result]
-        total = sums
-        if (case.alpha, case.beta) != (1, 0):
-            total = sums.to(TYPES[case.compute]) * case.alpha
-            if case.beta:
-                total += result.to(total.dtype) * case.beta
-            if case.fuse is not Fuse.NONE and not self._own_bias:
-                total += tensors[Role.BIAS]
-        result.copy_(total.relu() if case.fuse is Fuse.BIAS_RELU else total)
+        total, wide = sums, TYPES[case.compute]
+        for step in case.epilogue.steps:
+            match step:
+                case Scale(factor):
+                    total = total.to(wide) * factor
+                case Add(role, weight) if not (role is Role.BIAS and self._own_bias):
+                    total = total.to(wide) + tensors[role].to(wide) * weight
+                case Relu():
+                    total = total.relu()
+        result.copy_(total)
         # The next plan may get this memory for its result, where right values would hide unwritten ones.
         sums.fill_(torch.nan)
 

@@ -8,7 +8,7 @@ import torch
 
 from convfuzz.case.case import Case
 from convfuzz.case.features import BASIC
-from convfuzz.case.kinds import Fuse
+from convfuzz.case.kinds import Role
 from convfuzz.targets.base import Runnable, Scope, Target
 from convfuzz.targets.loaded import isa_limit, loaded_files
 from convfuzz.targets.pytorch.call import Call, stand_ins
@@ -57,7 +57,7 @@ class TorchTarget(Target):
             tensors = stand_ins(case, self._device)
             for call in (Call(case, transposed) for transposed in (False, True)):
                 # A gradient has no bias, and the case without one tests the same call.
-                if case.fuse is not Fuse.NONE and not call.is_forward:
+                if Role.BIAS in case.inputs and not call.is_forward:
                     continue
                 for rank, settings in enumerate(choices(call, self._device, benchmark)):
                     settings.apply(self._device, case.threads)
