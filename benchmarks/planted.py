@@ -49,7 +49,7 @@ def campaign(steering: Steering, seconds: float) -> list[float]:
         clock, i = clock + took, i + 1
         for number in {int(run.detail) for run in runs if run.verdict.fails}:
             met[number] = min(met[number], clock)
-        in_flight.append((case, runs))
+        in_flight.append((case, runs, took))
         if len(in_flight) > LAG:
             steering.observe(*in_flight.popleft())
     return met

@@ -35,7 +35,7 @@ _NAMED_STALL_SECONDS, _NAMED_STALL_SHARE = 60.0, 0.25
 # What a crash costs on a GPU, in a new context and in kernels that must load again.
 _CRASH_SECONDS = 2.0
 # A giant runs on so many engines, and the least allowance of each is about what checking its result takes.
-_GIANT_ENGINES, _GIANT_SECONDS = 4, 0.04
+_GIANT_ENGINES, _GIANT_SECONDS = 4, 0.03
 # Looking in vain for a giant that fits is charged as this many seconds.
 _NO_GIANT_SECONDS = 5.0
 # On the host, checking takes this many bytes for each element.
@@ -128,7 +128,7 @@ class JobPlanner:
             launches = (each for each in result.cost.launches if each[0] not in OWN_WORK)
             self._costs.observe(job.case, launches, self._unsent_costs)
         if not self._given and self._steering:
-            self._steering.observe(job.case, result.runs, result.cost.skipped)
+            self._steering.observe(job.case, result.runs, seconds, result.cost.skipped)
 
     def searched_for(self, seconds: float) -> None:
         """Counts a batch's time, of which the dear kinds of work get their shares."""

@@ -23,6 +23,8 @@ class CaseResult(NamedTuple):
     case: Case
     runs: Sequence[Run]
     """Its runs, without the unsupported ones."""
+    seconds: float = 0.0
+    """What it took, restarts included."""
     skipped: Sequence[str] = ()
     """The engines that were listed for it, and left out as slow."""
 
@@ -62,13 +64,16 @@ class Signal(ABC):
 
 
 class EngineCases:
-    """The latest cases that each engine ran.
+    """Each engine's account of seconds, and the latest cases that it ran without failing.
 
-    An engine's chance falls with their number to the `steepness`."""
+    An engine's chance falls with its seconds to the `steepness`, so a slow or crashing one gets few cases.
+    """
 
     _KEPT = 32
     # Weights move slowly, and making them takes a pass over all engines.
     _PICKS_PER_WEIGHING = 32
+    # A case counts as at least this long.
+    _LEAST_SECONDS = 0.02
 
     def __init__(self, steepness: int = 1) -> None:
         self._steepness = steepness
@@ -78,10 +83,13 @@ class EngineCases:
         self._picks = 0
 
     def add(self, result: CaseResult, names: Iterable[str]) -> None:
+        # The neighbours of a failing case would mostly show the same fault again.
+        failing = {run.engine for run in result.runs if run.verdict.fails}
         for name in names:
             engine = (result.case.op, name)
-            self._spent[engine] = self._spent.get(engine, 0.0) + 1
-            self._cases.setdefault(engine, deque(maxlen=self._KEPT)).append(result.case)
+            self._spent[engine] = self._spent.get(engine, 0.0) + max(result.seconds, self._LEAST_SECONDS)
+            if name not in failing:
+                self._cases.setdefault(engine, deque(maxlen=self._KEPT)).append(result.case)
 
     def __contains__(self, engine: Engine) -> bool:
         return engine in self._cases
@@ -95,7 +103,7 @@ class EngineCases:
         self._picks += 1
         engine = choose.weighted(self._weights)
         # A try counts even if it misses, or an engine that can't be reached again would take them all.
-        self._spent[engine] += 1
+        self._spent[engine] += self._LEAST_SECONDS
         return engine, choose.pick(self._cases[engine])
 
 
@@ -112,10 +120,11 @@ class RareEngines(Signal):
 
     def observe(self, result: CaseResult) -> None:
         names = {run.engine for run in result.runs}
-        for name in sorted(names):
-            if (result.case.op, name) not in self._engine_cases:
-                self._note(result.case.op, name, text=str(result.case))
+        unreached = sorted(name for name in names if (result.case.op, name) not in self._engine_cases)
         self._engine_cases.add(result, names)
+        for name in unreached:
+            if (result.case.op, name) in self._engine_cases:
+                self._note(result.case.op, name, text=str(result.case))
 
     def adopt(self, about: tuple[str, ...], text: str) -> None:
         """A case that reaches an engine which this worker hasn't reached yet."""

@@ -38,13 +38,13 @@ class Steering:
                 point -= signal.share
         return Proposal(self._source.case(i))
 
-    def observe(self, case: Case, runs: Sequence[Run], skipped: Sequence[str] = ()) -> None:
+    def observe(self, case: Case, runs: Sequence[Run], seconds: float, skipped: Sequence[str] = ()) -> None:
         """Takes the result of a case, in any order."""
         if self._mutator is None or not self._mutator.mix.allows(case):
             return
         ran = [run for run in runs if run.plan and run.verdict is not Verdict.UNSUPPORTED]
         for signal in self._signals:
-            signal.observe(CaseResult(case, ran, skipped))
+            signal.observe(CaseResult(case, ran, seconds, skipped))
 
     def take_notes(self) -> list[Note]:
         """What the signals have learned since the last call, for other workers."""

@@ -27,7 +27,7 @@ def source_of(text=""):
     return source
 
 
-def drive(steering, target, count):
+def drive(steering, target, count, seconds=lambda case: 0.01):
     """The cases that `steering` proposes when `target` gives each one's runs, late."""
     proposed, in_flight = [], deque()
     for i in range(count):
@@ -35,7 +35,7 @@ def drive(steering, target, count):
         in_flight.append(proposed[-1])
         if len(in_flight) > LAG:
             case = in_flight.popleft()
-            steering.observe(case, target(case))
+            steering.observe(case, target(case), seconds(case))
     return proposed
 
 
@@ -43,11 +43,11 @@ def is_special(case):
     return case.w[1] == 1 and case.groups % 8 == 0 and case.layout == "nhwc"
 
 
-def two_engines(case):
+def two_engines(case, verdict=Verdict.PASS):
     general = Run(case, Plan("general"), Verdict.PASS, rank=0)
     return [
         general,
-        Run(case, Plan("special/k=1"), Verdict.PASS if is_special(case) else Verdict.UNSUPPORTED, rank=1),
+        Run(case, Plan("special/k=1"), verdict if is_special(case) else Verdict.UNSUPPORTED, rank=1),
     ]
 
 
@@ -61,10 +61,29 @@ def test_steering_multiplies_the_cases_that_reach_a_rare_engine():
     assert special_share(drive(Steering(source_of()), two_engines, 800)) > 3 * unsteered > 0
 
 
+@pytest.mark.slow
+def test_a_rare_engine_gets_few_cases_if_they_are_slow_or_it_fails_them():
+    def is_other(case):
+        return case.dtype == "f64"
+
+    def share(verdict, seconds):
+        cases = drive(
+            Steering(source_of(), [RareEngines()]),
+            lambda case: (
+                two_engines(case, verdict) + [Run(case, Plan("other"), Verdict.PASS)] * is_other(case)
+            ),
+            800,
+            lambda case: seconds if is_special(case) else 0.02,
+        )
+        return special_share(cases)
+
+    assert max(share(Verdict.PASS, 2.0), share(Verdict.WRONG, 0.02)) < 0.6 * share(Verdict.PASS, 0.02)
+
+
 def test_an_engine_that_is_never_seen_again_does_not_take_over():
     steering = Steering(source_of(), [RareEngines()])
     once = Case.parse("dgrad x=1x1x2 w=1x1x1 layout=chwn")
-    steering.observe(once, [Run(once, Plan("compiled"), Verdict.PASS)])
+    steering.observe(once, [Run(once, Plan("compiled"), Verdict.PASS)], 0.01)
     late = drive(steering, two_engines, 1000)[500:]
     assert sum(case.layout == "chwn" for case in late) < 0.25 * len(late)
 
