@@ -185,9 +185,8 @@ class BatchRunner:
         if job.done:
             runs = [Run(case, Plan(), Verdict.INCONCLUSIVE, "backed off")]
         listed, fails = is_listed(self._config, batch, i), any(run.verdict.fails for run in runs)
-        history = tuple(self._sandbox.history)[:-1] if fails else ()
         if listed and fails and not self._halted.is_set():
-            runs = self._accountant.confirmed(Screened(runs, history))
+            runs = self._accountant.confirmed(Screened(runs, tuple(self._sandbox.history)[:-1]))
         target = self._sandbox.spec.label
         failing = [run for run in runs if (is_fault(target, run) if listed else run.verdict.fails)]
         regressed = list(map(self._accountant.regresses, failing))
@@ -209,7 +208,8 @@ class BatchRunner:
             id, bucket = finding.id if finding else None, (case.op, run.engine, run.verdict)
             self._unexplained[bucket] += finding is None
             needed = finding is None and self._unexplained[bucket] <= _HISTORIES
-            totals.failing.append(FailingRun(run, id, history * needed, is_regressed))
+            history = self._sandbox.ran_before(run) if needed else ()
+            totals.failing.append(FailingRun(run, id, history, is_regressed))
         # A death while plans are listed is no plan's, so backing off can't avoid it.
         fatal = [run for run in failing if run.verdict.fatal and run.plan]
         reloading = _RELOADING_SECONDS if fatal and self._sandbox.environment.on_gpu else 0.0

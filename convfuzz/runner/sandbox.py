@@ -101,6 +101,8 @@ class Sandbox:
         self._unexplained: tuple[_OpenJob, Run] | None = None
         self.history: deque[Case] = deque(maxlen=HISTORY)
         """The cases that ended last, oldest first."""
+        self._heavy_runs: deque[Run] = deque(maxlen=_MOST_FAILED)
+        """The runs of heavy cases in this process."""
         self.restarts: Counter[str] = Counter()
         """How often a process was lost or ended, by the reason."""
 
@@ -147,6 +149,18 @@ class Sandbox:
         if any(self.spec.kind.restarts_quickly or suspect(run) for run in self._failed):
             self.restart("spoiled")
         self._failed.clear()
+
+    def ran_before(self, run: Run) -> tuple[Case, ...]:
+        """What may have swayed a run of the case that ended last, oldest first.
+
+        Heavy cases have kernels of their own, and are dear to run again. So for one of them it is just those
+        of its pass and type that its engine has run in this process, however long ago.
+        """
+        if not run.case.is_heavy:
+            return tuple(self.history)[:-1]
+        kind = (run.case.op, run.case.dtype, run.engine)
+        alike = (each for each in self._heavy_runs if (each.case.op, each.case.dtype, each.engine) == kind)
+        return tuple(each.pinned for each in alike if each.case != run.case)[:HISTORY]
 
     def forget(self) -> None:
         """Has the target drop what it has cached. One that dies of it has done that too."""
@@ -231,6 +245,7 @@ class Sandbox:
             self._sent_tensors.clear()
             self._used = False
             self._failed.clear()
+            self._heavy_runs.clear()
             self._process.send((self._memory_gib, self._sharing, self._behaviours))
             try:
                 self._environment = self._receive_or_raise(deadline.START_SECONDS)
@@ -409,6 +424,8 @@ class Sandbox:
             opened.runs.append(self._unexplained[1])
             self._unexplained = None
         self.history.append(case)
+        if case.is_heavy:
+            self._heavy_runs += [run for run in opened.runs if run.plan and not run.is_unrun]
         return JobResult(case, opened.runs, opened.seconds + seconds, opened.cost)
 
 

@@ -173,9 +173,9 @@ def _recur_after_shortest(sandbox: Sandbox, run: Run, history: Sequence[Case]) -
     def fails_after(earlier: Sequence[Case]) -> bool:
         return _failing(run_after(sandbox, earlier, run.pinned), run) is not None
 
-    # The case's other plans ran before it too.
-    kept = [*history, run.case]
-    if run.verdict is Verdict.HANG or not fails_after(kept):
+    # The case's other plans ran before it too, but some of them could take minutes on a heavy case.
+    kept = [*history] if run.case.is_heavy else [*history, run.case]
+    if run.verdict is Verdict.HANG or not (kept and fails_after(kept)):
         return None
     size = len(kept)
     while size > 1:

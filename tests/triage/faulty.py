@@ -114,3 +114,13 @@ def changes_an_input_of_sevens(case, x, w, y):
     convolve(case, x, w, y)
     if (x == 7.25).all():
         x[...] = 0
+
+
+_FIRST_RANKS = {}
+
+
+def keeps_its_first_large_rank(case, x, w, y):
+    """Chooses a kernel for heavy cases once for each type, though it fits only that case's rank."""
+    convolve(case, x, w, y)
+    if case.is_heavy and _FIRST_RANKS.setdefault(case.dtype, case.rank) != case.rank:
+        _result(case, x, w, y)[...] += 1

@@ -23,11 +23,11 @@ from convfuzz.records.plan import Plan
 from convfuzz.records.run import Verdict
 from convfuzz.regions.conditions import describe
 from convfuzz.runner.messages import Job
-from convfuzz.runner.sandbox import Sandbox
+from convfuzz.runner.sandbox import HISTORY, Sandbox
 from convfuzz.sameness.matching import Matcher
 from convfuzz.sameness.standing import promises_of
 from convfuzz.targets.registry import resolve
-from convfuzz.triage.confirm import presume, second_check_agrees
+from convfuzz.triage.confirm import confirm, presume, second_check_agrees
 from convfuzz.triage.investigate import Dismissed, investigate
 from convfuzz.triage.replay import replay_finding
 from convfuzz.triage.retest import Retester
@@ -255,6 +255,27 @@ def test_a_failure_that_proves_wrong_on_integers_is_still_only_presumed():
         (run,) = sandbox.run(Case.parse("fwd x=1x4x9 w=1x4x2 data=wide"))
         presumed = presume(sandbox, run)
     assert (run.verdict, presumed.run.verdict, presumed.presumed) == ("imprecise", "wrong", True)
+
+
+@pytest.mark.slow
+def test_a_heavy_failure_is_confirmed_by_the_one_heavy_case_that_ran_long_before_it():
+    gap = f"xgap=0,0,{2**27}"
+    cause, other_type, other_pass, late = (
+        Case.parse(line)
+        for line in (
+            f"fwd x=2x1x3 w=1x1x1 {gap}",
+            f"fwd x=2x1x3 w=1x1x1 dtype=f16 {gap}",
+            f"wgrad x=2x1x3 w=1x1x1 {gap}",
+            f"fwd x=2x1x1x3 w=1x1x1x1 {gap},0",
+        )
+    )
+    between = [Case.parse("fwd x=1x1x3 w=1x1x1")] * HISTORY
+    with Sandbox(resolve("triage.faulty:keeps_its_first_large_rank")) as sandbox:
+        *_, last = sandbox.run_many(map(Job, (cause, other_type, other_pass, *between, late)))
+        (run,) = last.runs
+        history = sandbox.ran_before(run)
+        assert history == (cause.replace(plan="function"),)
+        assert confirm(sandbox, run, history).history == history
 
 
 @pytest.mark.slow
