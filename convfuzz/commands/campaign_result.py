@@ -24,7 +24,9 @@ from convfuzz.records.fault import Fault, Harm
 from convfuzz.records.finding import Finding
 from convfuzz.records.replay import Replay
 from convfuzz.records.run import Verdict
+from convfuzz.records.stamps import now
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.shipped_faults import as_part_of
 from convfuzz.targets.registry import kind_of
 from convfuzz.words import counted
 
@@ -104,13 +106,26 @@ class CampaignResult:
                 return
 
     def try_shipped(self, replayer: Replayer, setup: WorkerSetup) -> None:
-        """Tries the shipped faults on both builds. That stores nothing, since the search didn't find them."""
+        """Tries the shipped faults on both builds. Only their regressions are stored."""
         faults = catalog.shipped_faults().of_target(self._state.options.target).faults
         if setup.baseline and faults:
             try:
                 self._shipped_trials = replayer.beside_baseline(faults, setup.spec, setup.baseline)
             except UserError as error:
                 self._why_shipped_untried = str(error)
+        with contextlib.suppress(CorpusWriteError):  # The summary and the exit status still have them.
+            for trial in self._shipped_trials:
+                self._store_regressions(trial)
+
+    def _store_regressions(self, trial: Trial) -> None:
+        """Stores a shipped fault's findings that regress, lest `compare` or the page call the upgrade safe."""
+        for id in (id for id in trial.results if trial.change_of(id) is Change.REGRESSION):
+            result, shipped = trial.results[id], trial.fault.finding(id)
+            if id not in self._history.first:
+                finding = _as_replayed(shipped, result) if result.smallest.fails else shipped
+                self._corpus.add_findings([as_part_of(trial.fault, finding)])
+            before = replace(trial.olds[0][id], baseline_for=result.environment.id, at=now())
+            self._corpus.add_replays([before, replace(result, at=now())])
 
     @property
     def unmet_shipped(self) -> list[ReplayedFault]:
@@ -247,3 +262,20 @@ class CampaignResult:
                     back_in = self._state.id * self._before.had_passed(fault, finding.id, here)
                     if back_in or (finding.found_at < began and not kind_of(fault.target).is_library):
                         yield met_again(self._seen_here.get(finding.id, finding), here, back_in)
+
+
+def _as_replayed(shipped: Finding, result: Replay) -> Finding:
+    """A shipped finding in the environment of a replay, without what was seen only of another build's plans."""
+    return Finding(
+        replace(shipped.run, rank=result.rank),
+        shipped.original,
+        result.environment,
+        shipped.recurred,
+        shipped.attempts,
+        shipped.history,
+        replace(shipped.region, passing=()),
+        best_rank=result.rank,
+        signature=shipped.signature,
+        keys=shipped.keys,
+        beyond=shipped.beyond,
+    )

@@ -2,16 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
+from convfuzz.records.link import Link
 from convfuzz.records.run import Run
+from convfuzz.regions.parameters import is_heavy
 from convfuzz.sameness.grouping import joining_keys
 from convfuzz.sameness.links import spans_engines
 from convfuzz.sameness.matching import Known, Matcher
+from convfuzz.sameness.needs import RARE, values_by_need
 from convfuzz.sameness.signing import Signer
 from convfuzz.sameness.symptoms import symptom
+
+
+def as_part_of(fault: Fault, finding: Finding) -> Finding:
+    """The finding with a link to a shipped fault, which also joins it to a corpus's other findings of that."""
+    reason = f"it is the shipped fault {fault.id}, which fails on {finding.environment.label}"
+    links = (Link(fault.id, finding.id, reason),) if finding.id != fault.id else ()
+    return replace(finding, links=(*finding.links, *links))
 
 
 class ShippedFaults:
@@ -35,8 +46,17 @@ class ShippedFaults:
                 yield known
 
     def is_familiar(self, target: str, run: Run) -> bool:
-        """Whether a shipped finding has the failing run's pass, engine and symptom, whatever its region."""
-        return any(symptom(each.run) == symptom(run) for each in self._matcher(target).on_engine(run))
+        """Whether the failing run may be a shipped finding whose sampled region is too narrow.
+
+        It has that one's pass, engine and symptom, and any rare need. Both are giants, or neither is.
+        """
+        alike = [each for each in self._matcher(target).on_engine(run) if symptom(each.run) == symptom(run)]
+        values = values_by_need(run.case) if alike else {}
+        return any(
+            is_heavy(each.run.case) == is_heavy(run.case)
+            and all(any(values[name]) for name in RARE if name in each.needs)
+            for each in alike
+        )
 
     def shown_to_be(self, finding: Finding) -> Fault | None:
         """The shipped fault that holds this very finding, or to which a link was stored with it."""

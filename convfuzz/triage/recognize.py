@@ -6,7 +6,6 @@ from itertools import islice
 
 from convfuzz.case.axes import parameters, varied
 from convfuzz.case.case import Case
-from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
 from convfuzz.records.link import Link
 from convfuzz.records.plan import plan_of
@@ -15,7 +14,7 @@ from convfuzz.records.run import Run, Verdict, best_rank
 from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known, Matcher
-from convfuzz.sameness.shipped_faults import ShippedFaults
+from convfuzz.sameness.shipped_faults import ShippedFaults, as_part_of
 from convfuzz.sameness.signing import Signer
 from convfuzz.triage.baseline import CaseFilter
 from convfuzz.triage.confirm import Confirmed, second_check_agrees
@@ -61,11 +60,11 @@ class Recognizer:
         faults = {self._shipped.fault_of[id].id: self._shipped.fault_of[id] for id in alike}
         for fault in filter(None, map(self._shipped.shown_to_be, self._seen_here.values())):
             if fault.id in faults:
-                return _as_part_of(fault, finding)
+                return as_part_of(fault, finding)
         affordable = (each for each in alike.values() if _is_affordable(each, finding.run))
         for other in islice(affordable, _MOST_TRIED):
             if self._try(other, other.run.pinned).same:
-                return _as_part_of(self._shipped.fault_of[other.id], finding)
+                return as_part_of(self._shipped.fault_of[other.id], finding)
         reason = f"that shipped fault wasn't seen to fail on {self._here.label}"
         ruled_out = (Link(id, finding.id, reason, joins=False) for id in faults)
         return replace(finding, links=(*finding.links, *ruled_out))
@@ -121,7 +120,7 @@ class Recognizer:
         )
         fault = self._shipped.shown_to_be(shipped)
         assert fault
-        return _as_part_of(fault, finding)
+        return as_part_of(fault, finding)
 
     def _region(self, known: Known, smallest: Run) -> Region | None:
         """The stored region, with the neighbours that pass here too. None if one of them fails alike.
@@ -175,10 +174,3 @@ def _neighbours(known: Known, smallest: Run) -> Iterator[Case]:
         changes = {name: value for name, value in parameters(case).items() if before.get(name) != value}
         if changes and (moved := varied(smallest.pinned, changes)):
             yield moved
-
-
-def _as_part_of(fault: Fault, finding: Finding) -> Finding:
-    """The link names the shipped fault, and so also joins its findings in a corpus that lacks the others."""
-    reason = f"it is the shipped fault {fault.id}, which fails on {finding.environment.label}"
-    links = (Link(fault.id, finding.id, reason),) if finding.id != fault.id else ()
-    return replace(finding, links=(*finding.links, *links))

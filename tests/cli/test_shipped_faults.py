@@ -79,6 +79,7 @@ def test_a_shipped_fault_is_stored_as_this_builds_and_fails_the_campaign_until_i
     assert (summary["status"], minimized) == (0, 0)
 
 
+@pytest.mark.slow
 def test_with_no_shipped_it_is_minimized_again_and_still_named(library):
     summary, minimized = library.search("2", [PADDED], "--no-shipped")
     assert (known(summary), minimized) == ([library.known], 1)
@@ -130,8 +131,13 @@ def test_a_baseline_is_held_against_the_shipped_faults_too(library, old, new, ef
     assert [(each["id"], each["effect"]) for each in summary["unmet_shipped"]] == [(library.known, effect)]
     assert (summary["status"], summary["upgrade"]["regressions"], summary["faults"]) == (status, status, 0)
     assert (library.known in last_line(library.done)) == bool(status)
+    listed = [(each["known"], each["regression"], each["new"]) for each in library("list", "--json").records]
+    assert listed == [(library.known, True, False)] * status
+    if status:
+        assert library("compare").out.startswith("1 regression, ")
 
 
+@pytest.mark.slow
 def test_a_shipped_regression_that_the_search_meets_counts_once(library):
     summary, minimized = library.search("5", [PADDED], "--baseline", "4")
     assert (summary["upgrade"]["regressions"], summary["unmet_shipped"], minimized) == (1, [], 0)

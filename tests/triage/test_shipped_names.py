@@ -9,7 +9,9 @@ import pytest
 from convfuzz import Case
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
+from convfuzz.records.fault import Fault
 from convfuzz.regions.parameters import is_heavy
+from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.triage.recognize import Recognizer
 
 LABELLED = Path(__file__).with_name("labelled")
@@ -43,3 +45,17 @@ def test_a_shipped_giant_is_not_run_for_an_ordinary_failure():
     )
     linked = Recognizer(cannot_run, only_the_giant).linked(small)
     assert [link.joins for link in linked.links] == [False]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_familiar"),
+    [
+        ("wgrad x=2x2x9 w=2x2x3 pad=0:1", True),
+        ("wgrad x=2x2x9 w=2x2x3 pad=1", False),
+        ("wgrad x=2x2x999999999 w=2x2x3 pad=0:1", False),
+    ],
+)
+def test_only_a_failure_with_a_shipped_findings_rare_need_and_size_is_put_off_as_like_it(line, is_familiar):
+    skewed = catalog.shipped_faults().fault_of["a60b5ecdbdd7"].finding("a60b5ecdbdd7")
+    shipped = ShippedFaults([Fault((skewed,))])
+    assert shipped.is_familiar("cudnn", replace(skewed.run, case=Case.parse(line))) == is_familiar

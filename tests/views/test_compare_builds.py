@@ -135,7 +135,8 @@ def test_the_upgrade_gets_one_verdict_in_all_four_places_and_it_is_stored(tmp_pa
     verdict = f"{counted(len(lines), 'regression')}, 1 fixed, 1 unchanged"
     builds = ["--library", NEW, "--baseline", OLD]
 
-    done = convfuzz("run", "--from", "cases.txt", "--workers", "1", *builds, "--json", cwd=tmp_path)
+    search = ["run", "--from", "cases.txt", "--workers", "1", "--no-shipped"]
+    done = convfuzz(*search, *builds, "--json", cwd=tmp_path)
     summary = json.loads(done.stdout.splitlines()[-1])
     assert (done.returncode, summary["upgrade"]["verdict"]) == (1, verdict), done.stderr
     regressions = {each["id"] for each in summary["met"] if each["regression"]}
