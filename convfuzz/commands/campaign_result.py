@@ -118,7 +118,7 @@ class CampaignResult:
                 self._store_regressions(trial)
 
     def _store_regressions(self, trial: Trial) -> None:
-        """Stores a shipped fault's findings that regress, lest `compare` or the page call the upgrade safe."""
+        """Stores a shipped fault's findings that regress, lest `compare` call the upgrade safe."""
         for id in (id for id in trial.results if trial.change_of(id) is Change.REGRESSION):
             result, shipped = trial.results[id], trial.fault.finding(id)
             if id not in self._history.first:
@@ -265,7 +265,7 @@ class CampaignResult:
 
 
 def _as_replayed(shipped: Finding, result: Replay) -> Finding:
-    """A shipped finding in the environment of a replay, without what was seen only of another build's plans."""
+    """A shipped finding in the environment of a replay, without what was seen of another build's plans."""
     return Finding(
         replace(shipped.run, rank=result.rank),
         shipped.original,

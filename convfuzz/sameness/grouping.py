@@ -30,7 +30,7 @@ class _Group:
     found: int = 0
     links: list[Link] = field(default_factory=list)
     apart: list[Link] = field(default_factory=list)
-    """A user's splits that name one of its findings."""
+    """A user's splits that name one of its findings, and the shipped faults that runs have ruled out."""
     replays: dict[str, Replay] = field(default_factory=dict)
     """For each environment's id, one replay that tells whether the group is fixed there."""
 
@@ -58,10 +58,8 @@ class Grouping:
         for link in sorted(words, key=lambda link: (link.at, link.joins), reverse=True):
             if link.joins:
                 self._join(link, overrules_before=link.at)
-            elif not self.are_one(link.one, link.other):
+            elif self._keep_apart(link):
                 self._refused[link.one, link.other] = link
-                self._group_of(link.one).apart.append(link)
-                self._group_of(link.other).apart.append(link)
         for finding in oldest_first:
             self.add(finding)
 
@@ -73,6 +71,12 @@ class Grouping:
             group = self._group_of(finding.id)
             self._count += not group.found
             group.found += 1
+        # What runs have said of a shipped fault comes first, since it can overrule the rules.
+        for link in finding.links:
+            if not link.joins:
+                self._keep_apart(link)
+            elif link.source is LinkSource.EXPERIMENT:
+                self._join(link)
         for key, joining in zip((None, *finding.keys), joining_keys(finding), strict=True):
             holders = self._holders[joining]
             why = (reason_of(key), LinkSource.SAMPLES) if key else _SAME_SIGNATURE
@@ -119,6 +123,14 @@ class Grouping:
         if id not in self._groups:
             self._groups[id] = _Group([id])
         return self._groups[id]
+
+    def _keep_apart(self, link: Link) -> bool:
+        """Tells whether that is still possible."""
+        if self.are_one(link.one, link.other):
+            return False
+        self._group_of(link.one).apart.append(link)
+        self._group_of(link.other).apart.append(link)
+        return True
 
     def _join(self, link: Link, overrules_before: datetime | None = None) -> bool:
         """Joins the two findings' groups unless something keeps them apart. Tells whether they are one."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
-from convfuzz.records.link import Link
+from convfuzz.records.link import Link, LinkSource
 from convfuzz.records.run import Run
 from convfuzz.regions.parameters import is_heavy
 from convfuzz.sameness.grouping import joining_keys
@@ -19,7 +19,7 @@ from convfuzz.sameness.symptoms import symptom
 
 
 def as_part_of(fault: Fault, finding: Finding) -> Finding:
-    """The finding with a link to a shipped fault, which also joins it to a corpus's other findings of that."""
+    """The finding with a link to a shipped fault, which also joins a corpus's findings of that fault."""
     reason = f"it is the shipped fault {fault.id}, which fails on {finding.environment.label}"
     links = (Link(fault.id, finding.id, reason),) if finding.id != fault.id else ()
     return replace(finding, links=(*finding.links, *links))
@@ -59,8 +59,9 @@ class ShippedFaults:
         )
 
     def shown_to_be(self, finding: Finding) -> Fault | None:
-        """The shipped fault that holds this very finding, or to which a link was stored with it."""
-        named = [finding.id, *(link.one for link in finding.links if link.joins)]
+        """The shipped fault that holds this very finding, or to which an experiment has linked it."""
+        tested = (link for link in finding.links if link.source is LinkSource.EXPERIMENT)
+        named = [finding.id, *(link.one for link in tested if link.joins)]
         return next((self.fault_of[id] for id in named if id in self.fault_of), None)
 
     def alike(self, finding: Finding) -> Iterator[Finding]:
@@ -78,8 +79,8 @@ class ShippedFaults:
         """
         if shown := next(filter(None, map(self.shown_to_be, fault.findings)), None):
             return shown.id
+        ruled_out = {link.one for finding in fault.findings for link in finding.links if not link.joins}
         for finding in fault.findings:
-            ruled_out = {link.one for link in finding.links if not link.joins}
             for other in self.alike(finding):
                 if ruled_out.isdisjoint(self.fault_of[other.id].ids):
                     return self.fault_of[other.id].id

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from convfuzz.case.axes import parameters, varied
 from convfuzz.case.case import Case
+from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
 from convfuzz.records.link import Link
 from convfuzz.records.plan import plan_of
@@ -40,6 +40,7 @@ class Recognizer:
         self._here = sandbox.environment
         self._seen_here = {each.id: each for each in known if each.environment.id == self._here.id}
         self._stored = frozenset(self._seen_here)
+        self._signatures = {each.signature for each in known}
 
     def ask(self, run: Run) -> Explained:
         """What the shipped faults say of a failing run. Its finding is one of this build, to be stored."""
@@ -50,24 +51,42 @@ class Recognizer:
         return self._explaining(Known(finding), run) if self._shipped.shown_to_be(finding) else None
 
     def linked(self, finding: Finding) -> Finding:
-        """A newly minimized finding, with what runs on this build say of the shipped faults that it is like.
+        """A newly minimized finding, as part of the shipped fault that it is, or else apart from any like it.
 
-        A shipped fault that can't be seen to fail here is ruled out.
+        Rules also join findings through a third, or through another engine that fails the same case. That is
+        too little to call a finding shipped, and it would then be overlooked among that fault's.
         """
         if finding.id in self._stored or self._shipped.shown_to_be(finding):
             return finding
-        alike = {each.id: each for each in self._shipped.alike(Signer().sign(Known(finding)))}
-        faults = {self._shipped.fault_of[id].id: self._shipped.fault_of[id] for id in alike}
-        for fault in filter(None, map(self._shipped.shown_to_be, self._seen_here.values())):
-            if fault.id in faults:
-                return as_part_of(fault, finding)
-        affordable = (each for each in alike.values() if _is_affordable(each, finding.run))
-        for other in islice(affordable, _MOST_TRIED):
-            if self._try(other, other.run.pinned).same:
-                return as_part_of(self._shipped.fault_of[other.id], finding)
-        reason = f"that shipped fault wasn't seen to fail on {self._here.label}"
-        ruled_out = (Link(id, finding.id, reason, joins=False) for id in faults)
-        return replace(finding, links=(*finding.links, *ruled_out))
+        if fault := self._fault_failing_here(finding):
+            return as_part_of(fault, finding)
+        signed, engines = _signed(finding), Known(finding).engines
+        if signed.signature in self._signatures:
+            return finding  # Whatever was said of that signature holds, since marks rest on it.
+        neighbours = (each for each in self._seen_here.values() if Known(each).engines & engines)
+        faults = map(self._shipped.shown_to_be, (*self._shipped.alike(signed), *neighbours))
+        reason = f"no run on {self._here.label} showed it to be that shipped fault"
+        ids = dict.fromkeys(fault.id for fault in faults if fault)
+        return replace(
+            finding, links=(*finding.links, *(Link(id, finding.id, reason, joins=False) for id in ids))
+        )
+
+    def _fault_failing_here(self, finding: Finding) -> Fault | None:
+        """The first shipped fault to which the finding is linked on its own engine, and that fails here."""
+        halfway = [self._seen_here[link.one] for link in finding.links if link.one in self._seen_here]
+        alike = self._shipped.alike(_signed(replace(finding, siblings=())))
+        failing = {fault.id for fault in map(self._shipped.shown_to_be, self._seen_here.values()) if fault}
+        tries = 0
+        for other in {each.id: each for each in (*halfway, *alike)}.values():
+            if (fault := self._shipped.shown_to_be(other)) is None:
+                continue
+            if fault.id in failing:
+                return fault
+            if tries < _MOST_TRIED and _is_affordable(other, finding.run):
+                tries += 1
+                if self._try(other, other.run.pinned).same:
+                    return fault
+        return None
 
     def _suspects(self, run: Run) -> Iterator[Known]:
         suspects = self._shipped.suspects(self._here.target, run)
@@ -141,6 +160,10 @@ class Recognizer:
         is_retyped = smallest.case.dtype != known.run.case.dtype
         sweeps = tuple(each for each in region.sweeps if not (is_retyped and each.parameter == "dtype"))
         return Region(sweeps, tuple(passing), limit=region.limit)
+
+
+def _signed(finding: Finding) -> Finding:
+    return Signer().sign(Known(finding))
 
 
 def _on(run: Run, case: Case) -> Run:

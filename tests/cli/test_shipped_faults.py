@@ -107,8 +107,11 @@ def test_a_shipped_fault_is_recognized_on_an_engine_with_another_name(library):
     assert (known(summary), minimized, summary["met"][0]["plan"]) == ([library.known], 0, "renamed")
 
 
-def test_another_engine_that_fails_the_shipped_case_and_its_neighbour_has_a_fault_of_its_own(library):
-    summary, _ = library.search("6", [PADDED])
+@pytest.mark.parametrize(("version", "line"), [("6", PADDED), ("8", PADDED_AND_STRIDED)])
+def test_another_engine_that_fails_a_case_alike_but_has_other_bounds_has_a_fault_of_its_own(
+    library, version, line
+):
+    summary, _ = library.search(version, [line])
     assert {fault["plan"]: fault["known"] for fault in summary["met"]} == {
         "tiles": library.known,
         "plain": None,
@@ -124,7 +127,7 @@ def test_a_shipped_fault_that_was_not_met_is_not_reported_and_unknown_to_the_sea
 
 @pytest.mark.parametrize(
     ("old", "new", "effect", "status"),
-    [("4", "2", "regression", 1), ("1", "2", "still failing", 0), ("1", "4", "fixed", 0)],
+    [("4", "5", "regression", 1), ("1", "2", "still failing", 0), ("1", "4", "fixed", 0)],
 )
 def test_a_baseline_is_held_against_the_shipped_faults_too(library, old, new, effect, status):
     summary, _ = library.search(new, [PLAIN], "--baseline", old)

@@ -9,23 +9,21 @@ from convfuzz.targets.example import convolve
 from convfuzz.targets.spec import TargetKind
 
 
-def padded(least):
-    return lambda case: case.pad_before[-1] >= least
+def fault(pad=0, stride=1, error=1):
+    """The error of a case's first element, which it has from this padding and this stride on."""
+    return lambda case: error * (case.pad_before[-1] >= pad and case.stride[-1] >= stride)
 
 
-def strided(case):
-    return case.stride[-1] >= 3
-
-
-# For each version, its engines, each with the conditions on which it is wrong.
+# For each version, its engines with their faults.
 VERSIONS = {
-    "1": {"tiles": [padded(8)], "plain": []},
-    "2": {"tiles": [padded(8)], "plain": []},
-    "3": {"tiles": [padded(8), strided], "plain": []},
+    "1": {"tiles": [fault(pad=8)], "plain": []},
+    "2": {"tiles": [fault(pad=8)], "plain": []},
+    "3": {"tiles": [fault(pad=8), fault(stride=3)], "plain": []},
     "4": {"tiles": [], "plain": []},
-    "5": {"renamed": [padded(8)], "plain": []},
-    "6": {"tiles": [padded(8)], "plain": [padded(1)]},
-    "7": {"tiles": [padded(12)], "plain": []},
+    "5": {"renamed": [fault(pad=8)], "plain": []},
+    "6": {"tiles": [fault(pad=8)], "plain": [fault(pad=1, error=2)]},
+    "7": {"tiles": [fault(pad=12)], "plain": []},
+    "8": {"tiles": [fault(pad=8)], "plain": [fault(pad=8, stride=3)]},
 }
 
 
@@ -36,8 +34,7 @@ class Kernel(Runnable):
     def launch(self, buffers):
         x, w, y = map(buffers.array, (Role.X, Role.W, Role.Y))
         convolve(self.case, x, w, y)
-        if any(fails(self.case) for fails in self.faults):
-            y[(0,) * y.ndim] += 1 + self.rank
+        y[(0,) * y.ndim] += sum(error_of(self.case) for error_of in self.faults)
 
 
 class VersionedTarget(Target):

@@ -40,9 +40,7 @@ def test_a_shipped_giant_is_not_run_for_an_ordinary_failure():
     giant = next(each for fault in shipped.faults for each in fault.findings if is_heavy(each.run.case))
     small = replace(giant, run=replace(giant.run, case=Case.parse("fwd x=1x1x1 w=1x1x1")), links=())
     cannot_run = SimpleNamespace(environment=giant.environment)
-    only_the_giant = SimpleNamespace(
-        shown_to_be=lambda _: None, alike=lambda _: [giant], fault_of=shipped.fault_of
-    )
+    only_the_giant = SimpleNamespace(shown_to_be=shipped.shown_to_be, alike=lambda _: [giant])
     linked = Recognizer(cannot_run, only_the_giant).linked(small)
     assert [link.joins for link in linked.links] == [False]
 
