@@ -142,7 +142,7 @@ def test_check_names_a_missing_refusal_with_its_limit_below_a_defect(capsys):
         Run(case, Plan("engine71", Traits(compiled=True, tf32=True)), wrong, rank=0),
         Run(case, Plan("engine1"), wrong),
     ]
-    check._say_case(output.Output(as_json=True), case, runs, "cudnn", verbose=False)
+    check._say_case(output.Output(as_json=True), case, runs, {}, "cudnn", verbose=False)
     said = capsys.readouterr()
     lesser, defect = map(json.loads, said.out.splitlines())
     assert (lesser["kind"], defect["kind"], "NHWC" in lesser["limit"]) == ("missing-refusal", "defect", True)

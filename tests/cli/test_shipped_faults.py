@@ -108,6 +108,7 @@ def test_a_shipped_fault_is_recognized_on_an_engine_with_another_name(library):
 
 
 @pytest.mark.parametrize(("version", "line"), [("6", PADDED), ("8", PADDED_AND_STRIDED)])
+@pytest.mark.slow
 def test_another_engine_that_fails_a_case_alike_but_has_other_bounds_has_a_fault_of_its_own(
     library, version, line
 ):
@@ -148,6 +149,7 @@ def test_a_shipped_regression_that_the_search_meets_counts_once(library):
 
 
 @pytest.mark.parametrize(("version", "is_shipped"), [("2", True), ("7", False)])
+@pytest.mark.slow
 def test_check_and_minimize_name_a_shipped_fault_only_where_it_fails(library, version, is_shipped):
     expected = library.known if is_shipped else None
     runs = library("check", PADDED, *on(version), "--json").records
