@@ -24,7 +24,6 @@ _EMBEDDED = Path(__file__).with_name("embedded")
 _HEAD = re.compile(r'(?:"""|// )(.*?)\.(?:""")?\n(?:(?:import|from|#include|#pragma) .*\n|\n)*')
 # A program on the host drops all of CUDA. One on a GPU keeps both loops, and so builds as C++ too.
 _ON_HOST = re.compile(r"#ifdef \w+\n.*?#else\n(.*?)#endif\n", re.DOTALL)
-_ON_GPU = re.compile(r"#ifdef CUDART_VERSION\n(.*?)#else\n.*?#endif\n", re.DOTALL)
 # Beyond so many elements, the norm in an FFT's bound is taken at its largest instead of measured.
 _MOST_MEASURED = 2**24
 
@@ -32,7 +31,8 @@ _MOST_MEASURED = 2**24
 def embedded(on_gpu: bool, *names: str) -> str:
     """The text of these files of `embedded/`, to stand in one program."""
     mark = "#" if names[0].endswith(".py") else "//"
-    texts = ((_ON_GPU if on_gpu else _ON_HOST).sub(r"\1", (_EMBEDDED / name).read_text()) for name in names)
+    texts = [(_EMBEDDED / name).read_text() for name in names]
+    texts = texts if on_gpu else [_ON_HOST.sub(r"\1", text) for text in texts]
     return "\n".join(_HEAD.sub(rf"{mark} ---- \1\n\n", text, count=1) for text in texts)
 
 

@@ -14,10 +14,10 @@ from convfuzz.oracle.compare import Expectation
 from convfuzz.records.run import Verdict
 from convfuzz.targets.geometry import Geometry
 
-MOST_LINES = 150
 # Of a case's tensors together, gaps included. More would take over a dozen lines, and crowd out the call.
 MOST_LISTED = 400
-_WRITES = (Verdict.OUT_OF_BOUNDS, Verdict.INPUT_CHANGED)
+# What a result's gaps hold: a number in every type, since a NaN would hide a stray sum.
+_IN_FLOAT_GAPS, _IN_INTEGER_GAPS = 2**-6, 90
 _NATIVE = {"f32": "float", "f64": "double", "i8": "int8_t", "u8": "uint8_t", "i32": "int32_t"}
 _ON_HOST = {"f16": "_Float16", "bf16": "bfloat16"}
 _ON_GPU = {"f16": "__half", "bf16": "__nv_bfloat16", "e4m3": "__nv_fp8_e4m3", "e5m2": "__nv_fp8_e5m2"}
@@ -32,19 +32,11 @@ def is_narrow(dtype: DType) -> bool:
     return dtype not in _NATIVE
 
 
-def needs_guards(subject: Subject) -> bool:
-    """Whether the program must look for writes outside the result, which takes a dozen lines."""
-    return subject.finding.run.verdict in _WRITES
-
-
 def can_list(subject: Subject) -> bool:
     for case, _ in subject.judged:
         used = [case.placements[role] for role in (*case.inputs, case.result)]
         elements = sum(each.span_bytes // each.dtype.itemsize for each in used)
         if case.data_kind is DataKind.FILE or elements > MOST_LISTED:
-            return False
-        # A gap is expected to hold a NaN, and a stray write there may be one.
-        if case.placements[case.result].has_gaps and needs_guards(subject):
             return False
     varies = subject.finding.run.verdict is Verdict.NONDETERMINISTIC
     return all(each.is_exact for each in subject.judged) and not subject.history and not varies
@@ -52,27 +44,30 @@ def can_list(subject: Subject) -> bool:
 
 def contents(case: Case, role: Role, sizes: Geometry, on_gpu: bool) -> Expression:
     """A tensor's memory before the call."""
-    dtype = case.placements[role].dtype
-    name, filler = FORMATS[dtype].numpy, _filler(dtype)
-    if role is case.result and not case.beta:
-        count = len(expected(case, sizes))
-        byte = FORMATS[dtype].poison & 0xFF if dtype.integer else 0xFF
-        return Expression(
-            f'np.full({count}, {python(filler)}, "{name}")', f"string({count * dtype.itemsize}, 0x{byte:X})"
-        )
-    values = _laid_out(data.tensor(case, role), role, sizes, filler)
+    placement = case.placements[role]
+    name, cpp_type = FORMATS[placement.dtype].numpy, cpp_types(on_gpu).get(placement.dtype)
+    poison, is_read = _poison(placement.dtype), role is not case.result or case.beta
+    elements = data.tensor(case, role) if is_read else np.full(placement.shape, poison)
+    values = _laid_out(elements, role, sizes, _in_gaps(case) if role is case.result else poison)
+    if is_read or placement.has_gaps:
+        return Expression(f'np.array({python(values)}, "{name}")', f"as<{cpp_type}>({cpp(values)})")
     return Expression(
-        f'np.array({python(values)}, "{name}")', f"as<{cpp_types(on_gpu).get(dtype)}>({cpp(values)})"
+        f'np.full({len(values)}, {python(poison)}, "{name}")',
+        f"as<{cpp_type}>(std::vector<double>({len(values)}, {cpp(poison)}))",
     )
 
 
 def expected(case: Case, sizes: Geometry) -> list[float]:
     """The result's memory after the call."""
-    return _laid_out(Expectation(case).expected, case.result, sizes, _filler(case.out))
+    return _laid_out(Expectation(case).expected, case.result, sizes, _in_gaps(case))
 
 
-def _filler(dtype: DType) -> float:
-    """What the gaps hold, and a result before the call."""
+def _in_gaps(case: Case) -> float:
+    return _IN_INTEGER_GAPS if case.out.integer else _IN_FLOAT_GAPS
+
+
+def _poison(dtype: DType) -> float:
+    """What an input's gaps hold, and a result before the call."""
     if not dtype.integer:
         return math.nan
     return int(np.array(FORMATS[dtype].poison, f"u{dtype.itemsize}").view(numpy_type(dtype)))

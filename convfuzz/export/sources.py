@@ -5,7 +5,7 @@ import io
 import math
 import re
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -14,19 +14,20 @@ from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.kinds import DataKind, DType, Fuse, Mode, Role
 from convfuzz.export import generated, listed, toolchain, wording
-from convfuzz.export.embedded.host_memory import GUARD as HOST_GUARD_BYTES
 from convfuzz.export.literals import WIDTH, Record
 from convfuzz.export.subject import PinnedCase, Subject
 from convfuzz.export.text import render_text
-from convfuzz.export.tightening import tightened
 from convfuzz.records.run import Verdict
-from convfuzz.targets.base import AROUND_RESULT, GUARD_BYTES
-from convfuzz.targets.reproducer import Fields, Reproducer
+from convfuzz.runner.child.guarded import FENCE, GUARD
+from convfuzz.runner.lane import guard_word
+from convfuzz.targets.base import GUARD_BYTES
+from convfuzz.targets.reproducer import Fields, Name, Reproducer
 
 PYTHON, CPP = "repro.py", "repro.cpp"
 # Each is imported, or included, if the program's text uses it.
 _MODULES = "ctypes glob importlib importlib.util itertools math mmap os re signal sys warnings"
 _HEADERS = {
+    "sys/mman.h": "mprotect",
     "cuda_bf16.h": "__nv_bfloat16",
     "cuda_fp16.h": "__half",
     "cuda_fp8.h": "__nv_fp8",
@@ -73,16 +74,11 @@ def _python(subject: Subject, library: Reproducer) -> str:
     context = _context(subject, library, None if lists else _MOST_TERMS[PYTHON][giant])
     exotic = lists and not all(hasattr(np, FORMATS[dtype].numpy) for dtype in _types(subject))
     needs = "CuPy, " * giant + "ml_dtypes, " * exotic + library.needs
-    skeleton = "listed.py.j2" if lists else "generated.py.j2"
-    context |= {"skeleton": skeleton, "giant": giant, "needs_ml_dtypes": exotic, "needs": needs}
-
-    def text(context: Fields) -> str:
-        draft = render_text(library.template(".py"), **context, imports=[], constants=[])
-        imports = [name for name in _MODULES.split() if re.search(rf"(?<![\w.]){name}\.", draft)]
-        named = {name: value for name, value in library.constants.items() if re.search(rf"\b{name}\b", draft)}
-        return render_text(library.template(".py"), **context, imports=imports, constants=_assignments(named))
-
-    return _fitted(text, context)
+    context |= {"skeleton": "program.py.j2", "giant": giant, "needs_ml_dtypes": exotic, "needs": needs}
+    draft = render_text(library.template(".py"), **context, imports=[], constants=[])
+    imports = [name for name in _MODULES.split() if re.search(rf"(?<![\w.]){name}\.", draft)]
+    named = {name: value for name, value in library.constants.items() if re.search(rf"\b{name}\b", draft)}
+    return render_text(library.template(".py"), **context, imports=imports, constants=_assignments(named))
 
 
 def _cpp(subject: Subject, library: Reproducer) -> str:
@@ -91,28 +87,15 @@ def _cpp(subject: Subject, library: Reproducer) -> str:
     types = {dtype: listed.cpp_types(on_gpu).get(dtype) for dtype in _types(subject)}
     lists = listed.can_list(subject) and all(types.values())
     context = _context(subject, library, None if lists else _MOST_TERMS[CPP][on_gpu]) | {
-        "skeleton": "listed.cpp.j2" if lists else "generated.cpp.j2",
+        "skeleton": "program.cpp.j2",
         "toolchain": library.toolchain,
         "build": toolchain.build_line(library.toolchain),
         "types": types,
         "narrow": any(map(listed.is_narrow, types)),
-        "result_types": [types[each.case.out] for each in subject.judged],
     }
-
-    def text(context: Fields) -> str:
-        draft = render_text(library.template(".cpp"), **context, includes=[])
-        includes = [name for name, pattern in _HEADERS.items() if re.search(pattern, draft)]
-        return render_text(library.template(".cpp"), **context, includes=includes)
-
-    return _fitted(text, context)
-
-
-def _fitted(text: Callable[[Fields], str], context: Fields) -> str:
-    """To stay short, a listed program drops a needless search for stray writes, and then line breaks."""
-    if context["skeleton"].startswith("generated"):
-        return text(context)
-    full = text(context | {"guards": True})
-    return full if full.count("\n") <= listed.MOST_LINES else tightened(text(context), listed.MOST_LINES)
+    draft = render_text(library.template(".cpp"), **context, includes=[])
+    includes = [name for name, pattern in _HEADERS.items() if re.search(pattern, draft)]
+    return render_text(library.template(".cpp"), **context, includes=includes)
 
 
 def _types(subject: Subject) -> list[DType]:
@@ -137,6 +120,8 @@ def _context(subject: Subject, library: Reproducer, most_terms: int | None) -> F
         fields = _fields(each.case, library, subject, most_terms is None)
         fields |= _check(each, subject, library, most_terms)
         described.append({"line": each.case, "fields": {k: v for k, v in fields.items() if k not in unused}})
+    sampled = any(each["fields"].get("sample_step", 1) > 1 for each in described[: len(subject.judged)])
+    right = "exact" if all(each.is_exact for each in subject.judged) else "within its bound"
     return own | {
         "title": wording.title(finding, library),
         "device": finding.environment.device,
@@ -152,14 +137,14 @@ def _context(subject: Subject, library: Reproducer, most_terms: int | None) -> F
         "relu": uses["relu"],
         "blended": any(case.beta for case in cases),
         "vectors": any(library.sizes(case).lanes for case in cases),
-        "gaps": any(case.placements[case.result].has_gaps for case in cases),
-        "guards": listed.needs_guards(subject),
-        "around_result": AROUND_RESULT,
-        "guard": GUARD_BYTES if finding.environment.on_gpu else HOST_GUARD_BYTES,
-        "exact": all(each.is_exact for each in subject.judged),
-        "sampled": any(each["fields"].get("sample_step", 1) > 1 for each in described[: len(subject.judged)]),
+        "gaps": any(each.has_gaps for case in cases for each in case.placements.values()),
+        "lists": most_terms is None,
+        "guard": GUARD_BYTES if finding.environment.on_gpu else GUARD,
+        "fence": FENCE,
+        "passed": f"every {'sampled ' * sampled}element is {right}, and nothing else was written",
         "on_gpu": finding.environment.on_gpu,
         "launches": subject.launches,
+        "repeats": subject.launches > 1 or bool(subject.history),
         "alarm": subject.hang_seconds if verdict is Verdict.HANG else 0,
         "abort_excused": library.aborts_if_incomplete and finding.run.cause.signal != signal.SIGABRT,
         "refusal_fails": verdict is Verdict.ERROR,
@@ -174,6 +159,7 @@ def _fields(case: Case, library: Reproducer, subject: Subject, lists: bool) -> F
         placement = case.placements[role]
         tensor: Fields = {"shape": sizes.shapes[role], "strides": sizes.strides[role]}
         tensor["code"] = library.type_code(placement.dtype)
+        tensor["guard"] = Name(f"0x{guard_word(case, role):04X}")
         if lists:
             tensor["data"] = listed.contents(case, role, sizes, subject.finding.environment.on_gpu)
         else:
@@ -184,7 +170,7 @@ def _fields(case: Case, library: Reproducer, subject: Subject, lists: bool) -> F
             tensor["offset"] = placement.offset_bytes
         fields[role] = Record("Tensor", tensor, named=False)
     fields |= {name: getattr(sizes, name) for name in ("stride", "dilation", "pad_before", "pad_after")}
-    fields |= {} if lists else {"op": case.op}
+    fields |= {"op": case.op, "result": case.result}
     fields |= {"groups": case.groups, "alpha": case.alpha, "beta": case.beta}
     fields |= {"flip": case.mode is Mode.CONV, "relu": case.fuse is Fuse.BIAS_RELU}
     return fields | library.fields(case, subject.cases)

@@ -19,7 +19,7 @@ def _planted(harm):
         before = y.copy()
         convolve(case, x, w, y)
         if case.pad_before[-1] >= 3:
-            harm(x=x, y=y, before=before, at=(0,) * y.ndim, turn=next(_calls))
+            harm(x=x, w=w, y=y, before=before, at=(0,) * y.ndim, turn=next(_calls))
 
     return function
 
@@ -50,8 +50,18 @@ def underrun(y, **_):
 
 
 @_planted
+def guard_to_guard(x, w, **_):
+    ctypes.memmove(w.ctypes.data + w.nbytes, x.ctypes.data + x.nbytes, 4)
+
+
+@_planted
+def leaps_the_guard(y, **_):
+    ctypes.memset(y.ctypes.data + 2**22, 0, 1)
+
+
+@_planted
 def in_a_gap(y, **_):
-    ctypes.memset(y.ctypes.data + y.shape[-1] * y.itemsize, 0, 1)
+    ctypes.memset(y.ctypes.data + y.shape[-1] * y.itemsize, 1, 1)
 
 
 @_planted

@@ -14,6 +14,7 @@ import pytest
 from export.exporting import claimed, cudnn_headers, written
 
 from convfuzz import Case
+from convfuzz.export import sources
 from convfuzz.targets.cudnn.constants import Attr
 from convfuzz.targets.cudnn.descriptors import Device
 from convfuzz.targets.cudnn.fusion import fusion, named_set
@@ -32,6 +33,13 @@ LINES = [
 ]
 # What an attribute means if it isn't set.
 DEFAULTS = {Attr.TENSOR_IS_VIRTUAL: [0], Attr.OPERATION_POINTWISE_ALPHA1: [1]}
+NUMPY_AS_CUPY = """
+import types, numpy
+from numpy import *
+class OnDevice(ndarray):
+    data = property(lambda self: types.SimpleNamespace(ptr=self.ctypes.data))
+empty = lambda size, dtype: numpy.empty(size, dtype).view(OnDevice)
+"""
 
 
 class Recorder:
@@ -119,3 +127,14 @@ def test_a_reproducer_builds_the_targets_graph(reproduce, line):
 def test_a_reordering_of_the_filter_may_decline_but_not_fail(reproduce, filters, variables, last_line):
     line = f"fwd x=1x32x1 w={filters}x32x1 dtype=i8 plan=engine0:int8x32-reordered"
     assert re.match(last_line, reproduce(line, **variables).output.splitlines()[-1])
+
+
+def test_a_giants_program_keeps_its_tensors_where_cupy_puts_them(tmp_path, recorder, monkeypatch):
+    monkeypatch.setattr(sources, "_GIANT_ELEMENTS", 1000)
+    line = "fwd x=2x3x400 w=2x3x2 dtype=f16 ygap=0,0,1 offset=1 plan=engine1/k2=6"
+    (tmp_path / "cupy.py").write_text(NUMPY_AS_CUPY)
+    with written(tmp_path, resolve("cudnn"), claimed(line, target="cudnn", on_gpu=True)) as runner:
+        execution = run_python(runner, recorder, {})
+    assert "cuMemcpy" not in (tmp_path / "repro.py").read_text()
+    assert execution.words == "1596 of 1596 elements of y are wrong, and 1596 of all 1596 were never written"
+    assert recorded_graph(execution.output) == targets_graph(Case.parse(line))

@@ -36,7 +36,7 @@ CALLS = {
     ".py": """{% extends skeleton %}
 {% block call %}
 def call(c, scratch):
-    t = getattr(c, RESULTS[c.op])
+    t = getattr(c, c.result)
     for i, places in t.chunks():
         t.bits[places] = np.fromfile("results", t.bits.dtype)[i]
 {% endblock %}""",
@@ -44,7 +44,7 @@ def call(c, scratch):
 {% block call %}
 void call(const Case& c) {
     static std::ifstream results("results", std::ios::binary);
-    const View t = buffers[c.op == "fwd" ? "y" : c.op == "dgrad" ? "x" : "w"].tensor;
+    const View t = problem(c).result();
     for (uint64_t i = 0, bits = 0; i < volume(t.shape); i++)
         results.read((char*)&bits, t.format.size), t.put(i, bits);
 }
@@ -100,15 +100,14 @@ def test_the_python_check_calls_wrong_just_what_the_oracle_does():
         subject = sources.Subject(claimed(pinned.case), None)
         fields = sources._fields(pinned.case, Dictated(), subject, False) | {"bound": generated.bound(pinned)}
         values = {name: eval(python(value), names) for name, value in fields.items()}
-        case = type("Case", (), values | {"sample_start": 0, "sample_step": 1, "same_bits": False})
-
-        def call(c, scratch, bits=bits_of(result).ravel()):  # noqa: B008
-            t = getattr(c, check.RESULTS[c.op])
-            for i, places in t.chunks():
-                t.bits[places] = bits[i]
-
+        case = type("Case", (), values | {"sample_start": 0, "sample_step": 1})
         with np.errstate(all="ignore"):
-            assert wrong_count(check.check(case, call, 1)) == wrong, pinned
+            for t in filter(None, (case.x, case.w, case.y, case.bias)):
+                check.put(t, np.empty(t.size, "u1"))
+            written = getattr(case, case.result)
+            for i, places in written.chunks():
+                written.bits[places] = bits_of(result).ravel()[i]
+            assert wrong_count(check.compare(case)) == wrong, pinned
 
 
 def built(folder, main):
@@ -125,14 +124,16 @@ def test_the_cpp_check_calls_wrong_just_what_the_oracle_does(tmp_path, monkeypat
     cases = list(dict.fromkeys(pinned.case for pinned, _, _ in judged))
     written(tmp_path, Dictated(), claimed(cases[0], history=tuple(cases)))
     source = tmp_path / "repro.cpp"
-    source.write_text(source.read_text().replace("GUARD = 1 << 20", "GUARD = 64"))
+    source.write_text(re.sub(r"GUARD = \d+", "GUARD = 64", source.read_text()))
     (tmp_path / "results").write_bytes(b"".join(result.tobytes() for _, result, _ in judged))
     rows = ", ".join(f"{{{cases.index(each.case)}, {cpp(generated.bound(each))}}}" for each, _, _ in judged)
     output = built(
         tmp_path,
         f"""auto cases = history();
         for (auto [at, bound] : std::vector<std::pair<int, Bound>>{{{rows}}})
-            cases[at].bound = bound, printf("= %s\\n", check(cases[at], call, 1).c_str());""",
+            cases[at].bound = bound, launch(cases[at], [](const Case& c) {{
+                return printf("= %s\\n", compare(c).c_str()), string();
+            }});""",
     )
     counts = map(wrong_count, re.findall(r"^= (.*)$", output, re.MULTILINE))
     assert list(zip((each for each, _, _ in judged), counts, strict=True)) == [(a, b) for a, _, b in judged]

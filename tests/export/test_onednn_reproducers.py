@@ -26,7 +26,7 @@ HARNESS = """
 #include "judged.cpp"
 #undef main
 int main() {
-    for (const Case& c : history()) printf("[%s]\\n", check(c, call, 1).c_str());
+    for (const Case& c : history()) launch(c, compare), puts("[]");
 }
 """
 # Does harm after each launch, as $HARM says.
@@ -42,15 +42,18 @@ dnnl_status_t harmful(dnnl_primitive_t primitive, dnnl_stream_t stream, int coun
     if (harm == "hang") pause();
     if (harm == "crash") raise(SIGSEGV);
     if (harm != "unwritten") dnnl_primitive_execute(primitive, stream, count, args);
-    float *x, *y;
+    float *x, *w, *y;
     for (int i = 0; i < count; i++) {
         if (args[i].arg == DNNL_ARG_SRC) dnnl_memory_get_data_handle(args[i].memory, (void**)&x);
+        if (args[i].arg == DNNL_ARG_WEIGHTS) dnnl_memory_get_data_handle(args[i].memory, (void**)&w);
         if (args[i].arg == DNNL_ARG_DST) dnnl_memory_get_data_handle(args[i].memory, (void**)&y);
     }
     if (harm == "adds past") y[3] += 1;
     if (harm == "wrong") y[0] += 0.01;
     if (harm == "input") x[0] += 1;
     if (harm == "underrun") y[-1] = 0;
+    if (harm == "guard to guard") x[4] = w[2];
+    if (harm == "leap") y[1 << 20] = 0;
     return dnnl_success;
 }
 #define dnnl_primitive_execute harmful
@@ -68,8 +71,10 @@ HARMS = {
     "unwritten": "3 of 3 elements",
     "wrong": "1 of 3 elements of y are wrong",
     "input": "the input x",
-    "adds past": "outside y, at offsets 12 to 15|offset 12 of y",
-    "underrun": "outside y, at offsets -4 to -1|offset -4 of y",
+    "adds past": "outside y, at offsets 12 to 15",
+    "underrun": "outside y, at offsets -4 to -1",
+    "guard to guard": "outside x, at offsets 16 to 18",
+    "leap": "signal 11",
 }
 
 

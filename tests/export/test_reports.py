@@ -77,7 +77,7 @@ def test_each_small_exact_shipped_fault_has_short_programs():
             files = reproducers(subject, spec.kind.reproducer(spec))
             lengths |= {(fault.id, name): text.count(b"\n") for name, text in files.items()}
     assert len(lengths) > 30
-    assert {name: count for name, count in lengths.items() if count > 150} == {}
+    assert {name: count for name, count in lengths.items() if count > 210} == {}
 
 
 @pytest.mark.slow

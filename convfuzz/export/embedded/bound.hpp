@@ -2,7 +2,7 @@
 #pragma once
 #include <cmath>
 
-#include "memory.hpp"
+#include "loops.hpp"
 
 struct Bound {  // The worst case for the types that the plan declares.
     double exact_below, sums_exact_below, summation, operands, absolute, output, sum_largest, output_largest;

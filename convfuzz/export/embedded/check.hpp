@@ -1,8 +1,7 @@
-// The check: guarded buffers, and a reference in double.
+// The check: a reference in double.
 #pragma once
 #include <algorithm>
 #include <cstdio>
-#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -50,6 +49,47 @@ struct View {
     ANYWHERE double value(const Index& index) const { return decode(bits(index), format); }
     ANYWHERE void put(int64_t i, uint64_t bits) const { memcpy(first + place(unravel(i, shape)), &bits, format.size); }
 };
+
+struct Tensor {
+    Dims shape, strides;
+    Code code;
+    uint16_t guard;  // The word that its guards and its gaps repeat.
+    Format format;
+    Source source;
+    int64_t offset = 0;  // Bytes from an aligned address to the first element.
+    int64_t lanes = 1;
+    char* address = nullptr;
+
+    View view() const { return {widened(shape, 0, 1), widened(strides, 0, 0), format, source, lanes, address}; }
+    uint64_t filler() const { return guard * 0x0001000100010001ull; }
+};
+
+inline int64_t size_of(const Tensor& tensor) {
+    const View t = tensor.view();
+    return t.place(unravel(volume(t.shape) - 1, t.shape)) + t.format.size;
+}
+
+// The bytes of a tensor that has gaps, else 0.
+inline int64_t size_with_gaps(const Tensor& t) { return size_of(t) > volume(t.view().shape) * t.format.size ? size_of(t) : 0; }
+
+inline void put(const Tensor& tensor) {
+    const View t = tensor.view();
+    const uint64_t filler = tensor.filler();
+    tally(size_with_gaps(tensor), [=] ANYWHERE(int64_t at) { return t.first[at] = char(filler >> at % 2 * 8), 0; });
+    tally(volume(t.shape), [=] ANYWHERE(int64_t i) { return t.put(i, generate(t.source, t.format, i)), 0; });
+}
+
+// Whether an input's elements have changed, or any tensor's gaps. It wipes the elements, so that only filler may be left.
+inline bool is_disturbed(const Tensor& tensor, bool is_input) {
+    const View t = tensor.view();
+    const uint64_t filler = tensor.filler();
+    const Tally changed = tally(volume(t.shape), [=] ANYWHERE(int64_t i) {
+        const bool differs = is_input && t.bits(unravel(i, t.shape)) != generate(t.source, t.format, i);
+        return t.put(i, filler), differs;
+    });
+    const Tally written = tally(size_with_gaps(tensor), [=] ANYWHERE(int64_t at) { return t.first[at] != char(filler >> at % 2 * 8); });
+    return changed.sum || written.sum;
+}
 
 struct Problem {
     char written;  // x, w or y.
@@ -107,7 +147,7 @@ ANYWHERE inline bool is_wrong(const Problem& p, int64_t i, const double* sums, i
 }
 
 // Says what is wrong with the result. It checks one element in `sample_step`, from `sample_start` on.
-inline std::string compare(const Problem& p) {
+inline std::string mistakes(const Problem& p) {
     const View t = p.result();
     const Index summed = p.summed();
     const int64_t size = volume(t.shape), samples = (size - 1) / p.sample_step + 1, terms = volume(summed);
@@ -135,7 +175,7 @@ inline std::string compare(const Problem& p) {
         });
         wrong += found.sum;
     }
-    release(sums);
+    release(sums, 2 * chunk * parts * sizeof(double));
     if (t.source.kind == POISON && t.format.signalling)
         unwritten = tally(size, [=] ANYWHERE(int64_t i) { return t.bits(unravel(i, t.shape)) == t.format.poison; }).sum;
     if (!wrong && !unwritten) return "";
@@ -152,86 +192,17 @@ inline uint64_t digest(const View t) {
     }).sum;
 }
 
-struct Buffer {
-    char* memory;
-    int64_t start, size;
-    uint8_t byte;  // What its guards hold. 0xFF is a NaN, so a stray read shows too.
-    View tensor = {};  // Without a first element if it is the library's scratch memory.
-};
-inline std::map<std::string, Buffer> buffers;
-inline int scratch_byte = 0xFF;
-inline char result_name;
-
-inline char* guarded(const std::string& name, int64_t size, int64_t offset) {
-    const uint8_t byte = name.back() == result_name ? 0xA5 : 0xFF;  // A NaN would hide an overrun that adds to it.
-    const Buffer& made = buffers[name] = {allocate(offset + size + 2 * GUARD), GUARD + offset, size, byte};
-    fill(made.memory, byte, offset + size + 2 * GUARD);
-    return made.memory + made.start;
+template <class Case> Problem problem(const Case& c) {
+    return {c.result[0], int(c.x.shape.size()), c.x.view(), c.w.view(), c.y.view(), c.bias.view(),
+            widened(c.stride, 2, 1), widened(c.dilation, 2, 1), widened(c.pad_before, 2, 0),
+            c.groups, c.alpha, c.beta, c.flip, c.relu, c.bound, c.sample_start, c.sample_step};
 }
 
-inline char* scratch(const std::string& name, int64_t size) {
-    char* first = guarded(name, size, 0);
-    fill(first, scratch_byte, size);
-    return first;
-}
+template <class Case> std::string compare(const Case& c) { return mistakes(problem(c)); }
 
-inline View filled(const std::string& name, View t, int64_t offset) {
-    t.first = guarded(name, t.place(unravel(volume(t.shape) - 1, t.shape)) + t.format.size, offset);
-    tally(volume(t.shape), [=] ANYWHERE(int64_t i) { return t.put(i, generate(t.source, t.format, i)), 0; });
-    return buffers[name].tensor = t;
-}
-
-inline std::string changes(const std::string& name, const View t) {
-    const Tally changed = tally(t.first ? volume(t.shape) : 0, [=] ANYWHERE(int64_t i) {
-        return t.bits(unravel(i, t.shape)) != generate(t.source, t.format, i);
-    });
-    return changed.sum ? std::to_string(changed.sum) + " elements of the input " + name + " were changed" : "";
-}
-
-// Says where bytes outside a buffer's elements have changed. Once those are wiped, only the guards' byte may be left.
-inline std::string strays(const std::string& name, const Buffer b) {
-    if (b.tensor.first) tally(volume(b.tensor.shape), [=] ANYWHERE(int64_t i) { return b.tensor.put(i, ~0ull / 0xFF * b.byte), 0; });
-    else fill(b.memory + b.start, b.byte, b.size);
-    const Tally found = tally(b.start + b.size + GUARD, [=] ANYWHERE(int64_t at) { return b.memory[at] != char(b.byte); });
-    using std::to_string;
-    if (!found.sum) return "";
-    return to_string(found.sum) + " bytes were written outside " + name + ", at offsets " + to_string(int64_t(found.first - b.start)) +
-           " to " + to_string(int64_t(found.last - b.start)) + ", where its size is " + to_string(b.size);
-}
-
-// Makes the call once in fresh buffers, and says what went wrong. `judge` does so for the result.
-template <class Case, class Judge> std::string launch(Case c, void (*call)(const Case&), Judge judge) {
-    for (auto& [name, buffer] : buffers) release(buffer.memory);
-    buffers.clear();
-    auto view = [](const std::string& name, auto& t) {
-        if (t.shape.empty()) return View{};
-        View made = filled(name, {widened(t.shape, 0, 1), widened(t.strides, 0, 0), t.format, t.source, t.lanes, nullptr}, t.offset);
-        return t.address = made.first, made;
-    };
-    result_name = c.op == "fwd" ? 'y' : c.op == "dgrad" ? 'x' : 'w';
-    const Problem p = {result_name, int(c.x.shape.size()),
-                       view("x", c.x), view("w", c.w), view("y", c.y), view("bias", c.bias),
-                       widened(c.stride, 2, 1), widened(c.dilation, 2, 1), widened(c.pad_before, 2, 0),
-                       c.groups, c.alpha, c.beta, c.flip, c.relu, c.bound, c.sample_start, c.sample_step};
-    call(c);
-    std::string wrong = finish();
-    for (auto& [name, buffer] : buffers)
-        if (wrong.empty() && name != std::string(1, p.written)) wrong = changes(name, buffer.tensor);
-    if (!wrong.empty()) return wrong;
-    wrong = judge(p);
-    for (auto& [name, buffer] : buffers)
-        if (std::string stray = strays(name, buffer); !stray.empty()) return stray;
-    return wrong;
-}
-
-// Says what went wrong first in so many launches; nothing if all are right.
-template <class Case> std::string check(const Case& c, void (*call)(const Case&), int launches) {
-    std::set<uint64_t> results;
-    std::string wrong;
-    for (int turn = 0; turn < launches && wrong.empty(); turn++) {
-        scratch_byte = turn % 2 ? 0 : 0xFF;  // The workspace's old contents must not matter.
-        wrong = launch(c, call, [&](const Problem& p) { return results.insert(digest(p.result())).second ? compare(p) : ""; });
-        if (wrong.empty() && c.same_bits && results.size() > 1) wrong = "it gave another result than at first, on the same inputs";
-    }
-    return wrong;
+// For one of many launches: a result that was seen before is right.
+template <class Case> std::string compare_if_new(const Case& c) {
+    static std::set<uint64_t> results;
+    const std::string wrong = results.insert(digest(problem(c).result())).second ? compare(c) : "";
+    return wrong.empty() && c.same_bits && results.size() > 1 ? "it gave another result than at first, on the same inputs" : wrong;
 }

@@ -1,7 +1,7 @@
-"""The check: guarded buffers, and a reference in float64."""
+"""The check: a reference in float64."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from convfuzz.export.embedded.bound import allowance, is_right
 from convfuzz.export.embedded.data import POISON, Array, Format, Source, decode, generate, mix
-from convfuzz.export.embedded.host_memory import CHUNK, GUARD, Memory, finish
 
-RESULTS = {"fwd": "y", "dgrad": "x", "wgrad": "w"}
+CHUNK = 2**24 if hasattr(np, "cuda") else 2**16  # Elements at a time: more on a GPU.
+RESULTS_SEEN: set[int] = set()
 
 
 @dataclass
@@ -19,12 +19,21 @@ class Tensor:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     code: Any  # The library's name for the format.
+    guard: int  # The word that its guards and its gaps repeat.
     format: Format
     source: Source
     offset: int = 0  # Bytes from an aligned address to the first element.
     lanes: int = 1  # So many channels lie together as one vector, and the strides count those.
     address: int = 0
     bits: Array = None  # Its memory, gaps included.
+
+    @property
+    def size(self) -> int:
+        return int(self.place([size - 1 for size in self.shape]) + 1) * self.format.size
+
+    @property
+    def filler(self) -> int:
+        return int.from_bytes((self.guard.to_bytes(2, "little") * 4)[: self.format.size], "little")
 
     def place(self, index: list[Array]) -> Array:
         vector = [index[0], index[1] // self.lanes, *index[2:]]
@@ -50,6 +59,23 @@ def unravel(i: Array, shape: tuple[int, ...]) -> list[Array]:
     return [i // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
 
 
+def put(t: Tensor, memory: Array) -> None:
+    t.bits = memory.view(f"u{t.format.size}")
+    t.bits[:] = t.bits.dtype.type(t.filler)
+    for i, places in t.chunks():
+        t.bits[places] = generate(t.source, t.format, i)
+
+
+def is_disturbed(t: Tensor, is_input: bool) -> bool:
+    """Whether an input's elements have changed, or any tensor's gaps. It wipes the elements."""
+    filler = t.bits.dtype.type(t.filler)
+    for i, places in t.chunks():
+        if is_input and (t.bits[places] != generate(t.source, t.format, i)).any():
+            return True
+        t.bits[places] = filler
+    return any((t.bits[at : at + CHUNK] != filler).any() for at in range(0, len(t.bits), CHUNK))
+
+
 def products(c: Any, element: list[Array], term: list[Array]) -> Array:
     """One term of each element's sum, or 0 where it falls in the padding or between two strides."""
     (first, second, *spot), (summed, *step) = element, term
@@ -70,14 +96,14 @@ def products(c: Any, element: list[Array], term: list[Array]) -> Array:
         else:
             inside = inside & (s >= 0) & (s < c.x.shape[axis + 2])
         x, w, y = [*x, s], [*w, tap], [*y, p]
-    factors = [(getattr(c, name), at) for name, at in (("x", x), ("w", w), ("y", y)) if name != RESULTS[c.op]]
+    factors = [(getattr(c, name), at) for name, at in (("x", x), ("w", w), ("y", y)) if name != c.result]
     a, b = (t.values(at, inside) for t, at in factors)
     return np.where(inside, a * b, 0)
 
 
 def reference(c: Any, i: Array) -> tuple[Array, Array]:
     """The expected values of these elements of the result, and how far rounding can move each."""
-    t, (filters, _, *taps) = getattr(c, RESULTS[c.op]), c.w.shape
+    t, (filters, _, *taps) = getattr(c, c.result), c.w.shape
     summed = {
         "fwd": c.w.shape[1:],
         "dgrad": (filters // c.groups, *taps),
@@ -97,7 +123,7 @@ def reference(c: Any, i: Array) -> tuple[Array, Array]:
 
 def compare(c: Any) -> str:
     """Says what is wrong with the result. It checks one element in `c.sample_step`, from `c.sample_start`."""
-    name = RESULTS[c.op]
+    name = c.result
     t, wrong, unwritten = getattr(c, name), 0, 0
     size = math.prod(t.shape)
     samples = -(-size // c.sample_step)
@@ -126,74 +152,10 @@ def digest(t: Tensor) -> int:
     return total
 
 
-def strays(name: str, memory: Memory, start: int, inside: Array, byte: int) -> str:
-    """Says where bytes outside a buffer's elements have changed, once those are wiped."""
-    count, first, last = 0, 0, 0
-    for at in range(0, len(memory.bytes), 8 * CHUNK):
-        if len(found := np.flatnonzero(memory.bytes[at : at + 8 * CHUNK] != byte) + at - start):
-            count, first, last = count + len(found), first if count else int(found[0]), int(found[-1])
-    where = f"at offsets {first} to {last}, where its size is {len(inside)}"
-    return f"{count} bytes were written outside {name}, {where}" * bool(count)
-
-
-def launch(c: Any, call: Callable[..., None], judge: Callable[[], str], fill: int = 0xFF) -> str:
-    """Makes the call once in fresh buffers, and says what went wrong. `judge` does so for the result."""
-    tensors = {name: t for name in ("x", "w", "y", "bias") if (t := getattr(c, name))}
-    buffers: dict[str, tuple[Memory, int, Array]] = {}
-
-    def around(name: str) -> int:
-        """The byte in a buffer's guards. 0xFF is a NaN, which shows a stray read but would hide a sum."""
-        return 0xA5 if name.split()[-1] == RESULTS[c.op] else 0xFF
-
-    def guarded(name: str, size: int, offset: int = 0) -> tuple[Memory, int, Array]:
-        memory, start = Memory(offset + size + 2 * GUARD), GUARD + offset
-        memory.bytes.fill(around(name))
-        return buffers.setdefault(name, (memory, start, memory.bytes[start : start + size]))
-
-    def scratch(name: str, size: int) -> int:
-        memory, start, inside = guarded(name, size)
-        inside.fill(fill)
-        memory.upload()
-        return memory.address + start
-
-    for name, t in tensors.items():
-        span = t.place([size - 1 for size in t.shape]) + 1
-        memory, start, inside = guarded(name, span * t.format.size, t.offset)
-        t.address, t.bits = memory.address + start, inside.view(f"u{t.format.size}")
-        for i, places in t.chunks():
-            t.bits[places] = generate(t.source, t.format, i)
-        memory.upload()
-    call(c, scratch)
-    if error := finish():
-        return error
-    for memory, _, _ in buffers.values():
-        memory.download()
-    for name, t in tensors.items():
-        changes = (t.bits[places] != generate(t.source, t.format, i) for i, places in t.chunks())
-        if name != RESULTS[c.op] and (changed := sum(int(each.sum()) for each in changes)):
-            return f"{changed} elements of the input {name} were changed"
-    wrong = judge()
-    # Once all that may be written is wiped, only the guards' byte may be left.
-    for name, (memory, start, inside) in buffers.items():
-        if name in tensors:
-            for _, places in tensors[name].chunks():
-                tensors[name].bits[places] = np.iinfo(tensors[name].bits.dtype).max // 0xFF * around(name)
-        else:
-            inside.fill(around(name))
-        wrong = strays(name, memory, start, inside, around(name)) or wrong
-    return wrong
-
-
-def check(c: Any, call: Callable[..., None], launches: int) -> str:
-    """Says what went wrong first in so many launches; nothing if all are right."""
-    results: set[int] = set()
-
-    def judge() -> str:
-        if (result := digest(getattr(c, RESULTS[c.op])) if launches > 1 else 0) in results:
-            return ""
-        results.add(result)
-        varies = c.same_bits and len(results) > 1
-        return compare(c) or "it gave another result than at first, on the same inputs" * varies
-
-    # The workspace's old contents must not matter.
-    return next(filter(None, (launch(c, call, judge, (0xFF, 0)[turn % 2]) for turn in range(launches))), "")
+def compare_if_new(c: Any) -> str:
+    """For one of many launches: a result that was seen before is right."""
+    if (result := digest(getattr(c, c.result))) in RESULTS_SEEN:
+        return ""
+    RESULTS_SEEN.add(result)
+    varies = c.same_bits and len(RESULTS_SEEN) > 1
+    return compare(c) or "it gave another result than at first, on the same inputs" * varies

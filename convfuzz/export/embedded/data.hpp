@@ -4,7 +4,7 @@
 #include <fstream>
 #include <vector>
 
-#include "memory.hpp"
+#include "loops.hpp"
 
 struct Format {
     int size, exponent_bits, fraction_bits;  // An integer has no exponent.

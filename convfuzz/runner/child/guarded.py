@@ -18,9 +18,9 @@ from convfuzz.oracle.judge import Stray
 from convfuzz.runner.lane import stray
 
 # The bytes of each guard: so many that a long overrun still lands in memory that nothing else uses.
-_GUARD = 2**20
+GUARD = 2**20
 # Beyond the guards lie so many bytes that fault when touched. They take no memory.
-_FENCE = 2**24
+FENCE = 2**24
 # Rooms of up to this size come in powers of two, and are kept for later cases: new pages are slow to get.
 _LARGEST_KEPT = 2**20
 _PROT_NONE, _MAP_FIXED = 0, 0x10
@@ -51,7 +51,7 @@ class PageMap:
         """False only if the kernel says that no page of the guard at this address was written."""
         if self._file is None:
             return True
-        size = _GUARD // mmap.PAGESIZE * _ENTRY_BYTES
+        size = GUARD // mmap.PAGESIZE * _ENTRY_BYTES
         entries = os.pread(self._file, size, guard // mmap.PAGESIZE * _ENTRY_BYTES)
         flags = entries[_ENTRY_BYTES - 1 :: _ENTRY_BYTES]
         return len(entries) < size or bool(flags.translate(None, delete=_UNWRITTEN))
@@ -61,26 +61,26 @@ class _Mapping:
     """`memory` is both guards and the room between them, all filled with a word of two bytes."""
 
     def __init__(self, room: int, word: int) -> None:
-        size = room + 2 * _GUARD
+        size = room + 2 * GUARD
         try:
-            mapping = mmap.mmap(-1, size + 2 * _FENCE, flags=mmap.MAP_PRIVATE)
+            mapping = mmap.mmap(-1, size + 2 * FENCE, flags=mmap.MAP_PRIVATE)
         except OSError as error:
             raise MemoryError(str(error)) from None
-        self.memory: Array = np.frombuffer(mapping, np.uint8)[_FENCE:-_FENCE]
+        self.memory: Array = np.frombuffer(mapping, np.uint8)[FENCE:-FENCE]
         self.address: int = self.memory.ctypes.data
-        for fence in (self.address - _FENCE, self.address + size):
-            _LIBC.mprotect(fence, _FENCE, _PROT_NONE)
+        for fence in (self.address - FENCE, self.address + size):
+            _LIBC.mprotect(fence, FENCE, _PROT_NONE)
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
-        for guard in (self.address, self.address + size - _GUARD):
-            if _LIBC.mmap(guard, _GUARD, access, flags, _guard_file(word), 0) != guard:
+        for guard in (self.address, self.address + size - GUARD):
+            if _LIBC.mmap(guard, GUARD, access, flags, _guard_file(word), 0) != guard:
                 raise MemoryError(os.strerror(ctypes.get_errno()))
-        self.memory[_GUARD:-_GUARD].view("<u2")[:] = word
+        self.memory[GUARD:-GUARD].view("<u2")[:] = word
 
 
 @cache
 def _guard_file(word: int) -> int:
     file = os.memfd_create("convfuzz-guard")
-    os.write(file, word.to_bytes(2, "little") * (_GUARD // 2))
+    os.write(file, word.to_bytes(2, "little") * (GUARD // 2))
     return file
 
 
@@ -107,7 +107,7 @@ class Guarded:
             self._kept = {key: each for key, each in self._kept.items() if key[0] <= _LARGEST_KEPT}
         self._mapping = self._kept.pop((room, word)) if (room, word) in self._kept else _Mapping(room, word)
         self._room, self._word = room, word
-        self._start, self._end = _GUARD + offset, _GUARD + offset + size
+        self._start, self._end = GUARD + offset, GUARD + offset + size
         self.address = self._mapping.address + self._start
         return self._mapping.memory[self._start : self._end]
 
@@ -116,12 +116,12 @@ class Guarded:
         return np.ndarray(placement.shape, dtype, self._mapping.memory, self._start, placement.byte_strides)
 
     def strays(self) -> list[Stray]:
-        first, last = _GUARD, _GUARD + self._room
+        first, last = GUARD, GUARD + self._room
         found = []
         if self._pages.may_be_written(self._mapping.address) or not self._holds_word(first, self._start):
             found += self._strays_in("before", 0, self._start)
         if self._pages.may_be_written(self._mapping.address + last) or not self._holds_word(self._end, last):
-            found += self._strays_in("past", self._end, last + _GUARD)
+            found += self._strays_in("past", self._end, last + GUARD)
         self._is_intact = not found
         return found
 
