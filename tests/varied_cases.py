@@ -68,3 +68,34 @@ def typed_cases(count, seed=0):
             fuse="none" if op == "wgrad" else rng.choice(("none", "bias", "bias-relu")),
             data=rng.choice(("ints", "wide", "wide", "const:100")) if integer else case.data,
         )
+
+
+def quantized_cases(count, seed=0, **fixed):
+    """Integer cases with scales and zero points, of which about half are exact."""
+    rng = random.Random(seed)
+    for case in varied_cases(count, seed, compute=None, data="ints"):
+        op = fixed.get("op") or rng.choice(("fwd", "dgrad"))
+        dtype = fixed.get("dtype") or rng.choice(("i8", "u8"))
+        out = fixed.get("out") or rng.choice((dtype, dtype, *FORMATS[dtype].outs))
+        wtype = fixed.get("wtype") or rng.choice(("i8", "u8"))
+        source, result = "xy" if op == "fwd" else "yx"
+        scale, of_w = rng.choice(((0.5, 0.25), (2, 1), (1, 1), (0.0235, 0.003)))
+        middle = {"u8": 128, "i8": 0}
+        settings = {
+            "op": op,
+            "dtype": dtype,
+            "out": out,
+            "wtype": wtype,
+            "alpha": rng.choice((1, 1, 1, 2)),
+            "beta": rng.choice((0, 0, 0, scale * of_w)),
+            "fuse": rng.choice(("none", "bias", "bias-relu")),
+            "btype": rng.choice(("f32", "i32")),
+            f"{source}scale": scale,
+            "wscale": [of_w * each for each in rng.choice(((1,), (1, 2, 4), (2, 1)))],
+            f"{result}scale": scale * of_w * rng.choice((1, 1, 1, 0.5, 4, 300)),
+            f"{source}zero": middle[dtype] + rng.choice((0, 3, -128, 100)),
+            "wzero": [middle[wtype] + each for each in rng.choice(((0,), (0,), (3,), (1, -2, 0)))],
+            f"{result}zero": middle.get(out, 0) + rng.choice((0, 5, -60)),
+            "data": rng.choice(("ints", "ints", "ints", "wide")),
+        }
+        yield case.replace(**{**settings, **fixed})

@@ -6,6 +6,8 @@ from typing import Any
 from convfuzz.case.case import Case, default_of, following_dtype
 from convfuzz.case.keys import DEFAULTS, KEYS, SAME, Rarity
 from convfuzz.case.keys import Value as Value
+from convfuzz.case.line import value_text
+from convfuzz.case.quantization import PER_CHANNEL
 from convfuzz.errors import InvalidCase
 
 Parameters = dict[str, Value]
@@ -68,6 +70,8 @@ def parameters(case: Case) -> Parameters:
         found[f"offset.{name}"] = offset
     for name in SETTINGS:
         value = getattr(case, name)
+        if name in PER_CHANNEL:
+            value = value[0] if len(value) == 1 else value_text(value)
         found[name] = str(value) if isinstance(value, str) else value
     if case.out is case.dtype:
         found["out"] = SAME
@@ -85,6 +89,9 @@ def varied(case: Case, changes: Mapping[str, Value]) -> Case | None:
     if not 1 <= values["rank"] <= len(AXES):
         return None
     names = AXES[-values["rank"] :]
+    for name in PER_CHANNEL:
+        if isinstance(values[name], str):
+            values[name] = KEYS[name].read(name, values[name])
 
     def along(name: str, axes: str = names) -> list[int]:
         return [values.get(f"{name}.{axis}", PER_AXIS.get(name, 0)) for axis in axes]

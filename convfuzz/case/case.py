@@ -10,14 +10,21 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, TypeVar
 
-from convfuzz.case.epilogue import Add, Epilogue, Relu, Scale, Step
+from convfuzz.case.epilogue import Add, Dequantize, Epilogue, Relu, Requantize, Scale, Step
 from convfuzz.case.formats import FORMATS
-from convfuzz.case.keys import DEFAULTS, KEYS, SAME, Value
+from convfuzz.case.keys import AUTO, DEFAULTS, KEYS, SAME, Value
 from convfuzz.case.keys import Shape as Shape
 from convfuzz.case.kinds import FLOATS, DataKind, DType, Fuse, Layout, Mode, Op, Role
 from convfuzz.case.line import number_text as number_text
 from convfuzz.case.line import read_line, value_text
 from convfuzz.case.placement import Placement, place
+from convfuzz.case.quantization import (
+    PER_CHANNEL,
+    PLAIN_FIELDS,
+    UNQUANTIZED,
+    check_zero_points,
+    quantization_fields,
+)
 from convfuzz.errors import InvalidCase, suggest
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
@@ -59,14 +66,25 @@ class Case:
     groups: int
     mode: Mode
     dtype: DType
-    """The type of the two factors. With u8, w is i8."""
+    """The type of the two factors. With u8, w is i8 unless `wtype` is u8."""
     out: DType
     """The type of the result."""
+    wtype: str
     compute: DType
     layout: Layout
     alpha: float
     beta: float
     fuse: Fuse
+    btype: str
+    """With i32, the bias is added to the integer sum before any scale."""
+    xscale: float
+    wscale: tuple[float, ...]
+    """One value, or one for each channel of the result in turn. After the last, the first comes again."""
+    yscale: float
+    xzero: int
+    wzero: tuple[int, ...]
+    """Likewise."""
+    yzero: int
     xgap: Shape
     """x is a slice of a tensor that is larger by this much on each axis."""
     ygap: Shape
@@ -95,11 +113,19 @@ class Case:
         mode: str = DEFAULTS["mode"],
         dtype: str = DEFAULTS["dtype"],
         out: str | None = DEFAULTS["out"],
+        wtype: str = DEFAULTS["wtype"],
         compute: str | None = DEFAULTS["compute"],
         layout: str = DEFAULTS["layout"],
         alpha: float = DEFAULTS["alpha"],
         beta: float = DEFAULTS["beta"],
         fuse: str = DEFAULTS["fuse"],
+        btype: str = DEFAULTS["btype"],
+        xscale: float = DEFAULTS["xscale"],
+        wscale: float | Sequence[float] = DEFAULTS["wscale"],
+        yscale: float = DEFAULTS["yscale"],
+        xzero: int = DEFAULTS["xzero"],
+        wzero: int | Sequence[int] = DEFAULTS["wzero"],
+        yzero: int = DEFAULTS["yzero"],
         xgap: int | Sequence[int] = DEFAULTS["xgap"],
         ygap: int | Sequence[int] = DEFAULTS["ygap"],
         offset: int | Sequence[int] = DEFAULTS["offset"],
@@ -139,6 +165,9 @@ class Case:
             seed=_number("seed", seed, 0, MAX_SEED),
             plan=None if plan is None else str(plan),
         )
+        given = {"wtype": wtype, "btype": btype, "xscale": xscale, "wscale": wscale, "yscale": yscale}
+        given |= {"xzero": xzero, "wzero": wzero, "yzero": yzero}
+        self.__dict__.update(quantization_fields(given, stored, self.fuse is not Fuse.NONE))
         _check_shapes(self)
         _check_settings(self)
 
@@ -208,13 +237,32 @@ class Case:
     @cached_property
     def epilogue(self) -> Epilogue:
         """What becomes of each sum. A step that would change nothing is left out."""
+        source, has_bias = self.factors[0], self.fuse is not Fuse.NONE
+        scales = tuple(self.scales(source)[0] * each for each in self.wscale)
+        requantize = Requantize(self.scales(self.result)[0], self.zero_points(self.result)[0])
         steps: list[tuple[bool, Step]] = [
+            (has_bias and self.btype != AUTO, Add(Role.BIAS)),
+            (scales != (1,), Dequantize(scales)),
             (self.alpha != 1, Scale(self.alpha)),
             (self.beta != 0, Add(self.result, self.beta)),
-            (self.fuse is not Fuse.NONE, Add(Role.BIAS)),
+            (has_bias and self.btype == AUTO, Add(Role.BIAS)),
             (self.fuse is Fuse.BIAS_RELU, Relu()),
+            (requantize != Requantize(1.0, 0), requantize),
         ]
         return Epilogue(*(step for is_taken, step in steps if is_taken))
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        """Whether it states a scale, a zero point, or a type of its own for w or the bias."""
+        return any(getattr(self, name) != plain for name, plain in PLAIN_FIELDS.items())
+
+    def scales(self, role: Role) -> tuple[float, ...]:
+        """Of x, w or y. Only w can have more than one."""
+        return {Role.X: (self.xscale,), Role.W: self.wscale, Role.Y: (self.yscale,)}[role]
+
+    def zero_points(self, role: Role) -> tuple[int, ...]:
+        """Of x, w or y. Only w can have more than one."""
+        return {Role.X: (self.xzero,), Role.W: self.wzero, Role.Y: (self.yzero,)}[role]
 
     @cached_property
     def data_kind(self) -> DataKind:
@@ -250,23 +298,25 @@ class Case:
         packed = (0,) * len(self.x)
         bias = (1, self.x[1] if self.op is Op.DGRAD else self.w[0]) + (1,) * self.rank
         types = {Role.X: self.dtype, Role.W: self.dtype, Role.Y: self.dtype}
-        if self.dtype is DType.U8:
-            types[Role.W] = DType.I8
+        if self.dtype.integer:
+            types[Role.W] = DType.I8 if self.wtype == AUTO else DType(self.wtype)
+        types[Role.BIAS] = DType.F32 if self.dtype.itemsize == 1 else self.out
+        if self.btype != AUTO:
+            types[Role.BIAS] = DType(self.btype)
         types[self.result] = self.out
         return {
             Role.X: place(self.x, types[Role.X], self.layout, self.xgap, self.offset[0]),
             Role.W: place(self.w, types[Role.W], self.layout, packed, self.offset[1]),
             Role.Y: place(self.y, types[Role.Y], self.layout, self.ygap, self.offset[2]),
-            Role.BIAS: place(
-                bias, DType.F32 if self.dtype.itemsize == 1 else self.out, self.layout, packed, 0
-            ),
+            Role.BIAS: place(bias, types[Role.BIAS], self.layout, packed, 0),
         }
 
 
-def following_dtype(case: Case, dtype: str) -> dict[str, str | None]:
-    """The other types of `case` once it has this dtype. A result type of its own stays if it can."""
+def following_dtype(case: Case, dtype: str) -> dict[str, Any]:
+    """The keys that change with the dtype. A result type of its own, and scales, stay if they can."""
     stays = case.out is not case.dtype and dtype in FORMATS and case.out in FORMATS[dtype].outs
-    return {"compute": None, "out": case.out if stays else None}
+    is_integer = dtype in FORMATS and FORMATS[dtype].integer
+    return {"compute": None, "out": case.out if stays else None, **({} if is_integer else UNQUANTIZED)}
 
 
 def default_of(case: Case, key: str) -> Value | None:
@@ -283,7 +333,8 @@ def stated(case: Case) -> dict[str, str]:
     texts = {}
     for name in KEYS:
         value = pads if name == "pad" else getattr(case, name)
-        if isinstance(value, tuple) and len(set(value)) == 1:
+        # A library takes a scale for each channel in another way than a single one, even if all are equal.
+        if isinstance(value, tuple) and len(value if name in PER_CHANNEL else set(value)) == 1:
             value = value[0]
         if name not in ("x", "w", "y") and value != default_of(case, name):
             texts[name] = value_text(value)
@@ -415,10 +466,11 @@ def _check_types(case: Case) -> None:
 def _check_integers(case: Case) -> None:
     if case.op is Op.WGRAD or case.compute is not DType.I32:
         raise InvalidCase(f"dtype={case.dtype} is for fwd and dgrad with compute=i32 only.")
+    for role in (Role.X, Role.W, Role.Y) if case.is_quantized else ():
+        check_zero_points(role, case.zero_points(role), case.placements[role].dtype)
     refusal = f"dtype={case.dtype} can't hold data={case.data}."
     if case.data_kind is DataKind.CONST:
-        # w is i8 in either case.
-        value, least = float(case.data.partition(":")[2]), 0 if case.dtype is DType.U8 else -128
+        value, least = float(case.data.partition(":")[2]), 0 if DType.U8 in (case.dtype, case.wtype) else -128
         if not (value.is_integer() and least <= value <= 127):
             raise InvalidCase(f"{refusal} Use a whole number from {least} to 127.")
     elif case.data_kind in (DataKind.UNIFORM, DataKind.NORMAL):

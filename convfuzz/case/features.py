@@ -29,6 +29,11 @@ FEATURES: dict[str, Callable[[Case], bool]] = {
     "out": lambda case: case.out is not case.dtype,
     "dgrad-bias": lambda case: case.fuse is not Fuse.NONE and case.op is Op.DGRAD,
     "dgrad-int8": lambda case: case.dtype.integer and case.op is Op.DGRAD,
+    "scales": lambda case: (case.xscale, case.wscale, case.yscale) != (1, (1,), 1),
+    "zero-points": lambda case: (case.xzero, case.yzero) != (0, 0),
+    "weight-zero": lambda case: case.wzero != (0,),
+    "u8-weights": lambda case: case.wtype == DType.U8,
+    "i32-bias": lambda case: case.btype == DType.I32,
 }
 
 BASIC = frozenset(
@@ -37,7 +42,10 @@ BASIC = frozenset(
 """What every target is asked to run. A feature that is added to the table stays out of this set."""
 
 UNUSUAL = frozenset({"u8", "e4m3", "e5m2", "out", "dgrad-bias", "dgrad-int8"})
-"""What few implementations have. These are the words of `declare(takes=...)`."""
+"""What few implementations have. These and the next are the words of `declare(takes=...)`."""
+
+QUANTIZED = frozenset({"scales", "zero-points", "weight-zero", "u8-weights", "i32-bias"})
+"""Only the reference on the host knows these, so no target that works in a GPU's memory may take one."""
 
 
 def features_of(case: Case, among: Iterable[str] = FEATURES) -> list[str]:

@@ -13,6 +13,8 @@ Value = int | float | str | bool
 
 SAME = "same"
 """`out` as a parameter, where the result has the type of the factors, whichever that is."""
+AUTO = "auto"
+"""`wtype` or `btype`, where the type follows from `dtype`."""
 
 _TYPE_NAMES = {other: name for name, form in FORMATS.items() for other in (form.numpy, *form.spellings)}
 _TYPE_NAMES |= {"s8": "i8", "s32": "i32", "f8_e4m3": "e4m3", "f8_e5m2": "e5m2"}
@@ -67,6 +69,10 @@ def _real(key: str, text: str) -> float:
         raise InvalidCase(f"{key} takes a number such as 2 or 0.5, and {text[:40]!r} is none.") from None
 
 
+def _reals(key: str, text: str) -> tuple[float, ...]:
+    return tuple(_real(key, part) for part in text.split(","))
+
+
 def _switch(key: str, text: str) -> bool:
     if text not in _SWITCHES:
         raise InvalidCase(f"{key} takes yes or no, not {text[:40]!r}.")
@@ -89,11 +95,19 @@ KEYS = {
     "mode": Key("cross", _word(), str, ("cross", "conv"), Rarity.UNCOMMON),
     "dtype": Key("f32", _word(**_TYPE_NAMES), str, ("f32", "f16", "bf16", "f64")),
     "out": Key(None, _word(**_TYPE_NAMES), str, (SAME, "f32", "i32")),
+    "wtype": Key(AUTO, _word(**_TYPE_NAMES), str, (AUTO, "u8"), Rarity.RARE),
     "compute": Key(None, _word(**_TYPE_NAMES), str, ("f32", "f16")),
     "layout": Key("nchw", _word(**_LAYOUT_NAMES), str, ("nchw", "nhwc", "chwn")),
     "alpha": Key(1.0, _real, float, (1.0, 2.0, -1.0), Rarity.UNCOMMON),
     "beta": Key(0.0, _real, float, (0.0, 1.0, 2.0), Rarity.UNCOMMON),
     "fuse": Key("none", _word(), str, ("none", "bias", "bias-relu"), Rarity.RARE),
+    "btype": Key(AUTO, _word(**_TYPE_NAMES), str, (AUTO, "i32"), Rarity.RARE),
+    "xscale": Key(1.0, _real, float, (1.0, 2.0, 0.5), Rarity.RARE),
+    "wscale": Key(1.0, _reals, tuple[float, ...], (1.0, 2.0, "1,2"), Rarity.RARE),
+    "yscale": Key(1.0, _real, float, (1.0, 0.5, 2.0), Rarity.RARE),
+    "xzero": Key(0, whole, int, (0, 1, 128), Rarity.RARE),
+    "wzero": Key(0, _wholes, Shape, (0, 1, "0,1"), Rarity.RARE),
+    "yzero": Key(0, whole, int, (0, 1, 128), Rarity.RARE),
     "xgap": Key(0, _wholes, Shape, rarity=Rarity.RARE),
     "ygap": Key(0, _wholes, Shape, rarity=Rarity.RARE),
     "offset": Key(0, _wholes, Shape, rarity=Rarity.RARE),

@@ -27,6 +27,11 @@ SHARES = {
     "out": ("half_out", "byte_out", "wide_int"),
     "dgrad-bias": ("dgrad_fused",),
     "dgrad-int8": ("dgrad_int",),
+    "scales": ("scaled",),
+    "zero-points": ("zero_points",),
+    "weight-zero": ("weight_zero",),
+    "u8-weights": ("u8_weights",),
+    "i32-bias": ("i32_bias",),
 }
 """The shares that draw each of `case.features`. Those that are types are drawn by `dtype`."""
 
@@ -66,6 +71,11 @@ class Mix:
     wide_int: float
     dgrad_int: float
     dgrad_fused: float
+    scaled: float
+    zero_points: float
+    weight_zero: float
+    u8_weights: float
+    i32_bias: float
 
     work: int
     max_work: int
@@ -101,5 +111,5 @@ class Mix:
         return (
             all(value in weights.choices for weights, value in settings)
             and all(getattr(self, share) for (share,) in shares.values())
-            and bool(self.wide_int or not (case.dtype.integer and case.data == "wide"))
+            and bool(self.wide_int or "scales" in shares or not (case.dtype.integer and case.data == "wide"))
         )

@@ -6,6 +6,7 @@ from typing import Any
 from convfuzz.case.axes import parameters
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType
+from convfuzz.case.quantization import UNQUANTIZED
 from convfuzz.generate import corners
 from convfuzz.generate.budget import Axis, Draft, axes_of
 from convfuzz.generate.chooser import Chooser, Weights
@@ -18,7 +19,7 @@ _CHANGES = Weights.of({1: 3.0, 2: 4.0, 3: 3.0})
 # Settings that are valid only together change together.
 _SETTINGS = (
     ("op", "fuse"),
-    ("dtype", "out", "compute", "tf32"),
+    ("dtype", "out", "compute", "tf32", *UNQUANTIZED),
     ("layout",),
     ("alpha",),
     ("beta",),

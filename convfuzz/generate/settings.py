@@ -9,6 +9,7 @@ from convfuzz.case.kinds import DType
 from convfuzz.generate.budget import Draft
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.mix import Mix
+from convfuzz.generate.quantizing import draw_quantization
 
 # Integers and powers of two keep integer data exact.
 ALPHAS = (2.0, -1.0, 0.5, -2.0, 3.0, 0.25, 4.0)
@@ -44,6 +45,7 @@ def draw_settings(choose: Chooser, mix: Mix, draft: Draft) -> None:
         data=f"const:{choose.pick(_constants(dtype))}" if data == "const" else data,
         seed=choose.below(SEEDS),
     )
+    draw_quantization(choose, mix, draft)
     inexact = INEXACT_SCALES if data in ("uniform", "normal") else ()
     draft["alpha"] = choose.pick(ALPHAS + inexact) if choose.chance(mix.alpha) else 1.0
     draft["beta"] = choose.pick(BETAS + inexact) if choose.chance(mix.beta) else 0.0

@@ -8,6 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from convfuzz.case.case import Case
+from convfuzz.case.features import QUANTIZED
 from convfuzz.errors import UserError
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import default_mix
@@ -72,6 +73,7 @@ def cases(
     outs: bool = False,
     dgrad_fuse: bool = False,
     dgrad_int8: bool = False,
+    quantized: bool = False,
 ) -> st.SearchStrategy[Case]:
     """A Hypothesis strategy for valid cases of at most `work` multiplications, which shrink to plain ones.
 
@@ -79,7 +81,8 @@ def cases(
     `dilation` above 1, `asymmetric` padding, a `flipped` filter (mode=conv), `scaling` by alpha and beta,
     `true_half` (f16 sums), `views` with gaps or misaligned pointers, and a `fuse`d bias and ReLU.
     `outs` allows a result of another type than the inputs, `dgrad_fuse` a bias and ReLU on dgrad, and
-    `dgrad_int8` the integer types on dgrad.
+    `dgrad_int8` the integer types on dgrad. `quantized` allows scales and zero points on those types, u8
+    weights and an i32 bias.
     """
     listed = {"op": ops, "dtype": dtypes, "rank": ranks, "layout": layouts, "data": data}
     allowed = {
@@ -98,6 +101,7 @@ def cases(
         "out": outs,
         "dgrad-bias": dgrad_fuse,
         "dgrad-int8": dgrad_int8,
+        **dict.fromkeys(sorted(QUANTIZED), quantized),
     }
     for wanted in allowed.values():
         if not isinstance(wanted, Number | np.bool_):

@@ -1,9 +1,10 @@
 """Worst-case error bounds, as coefficients for one case and one kind of plan. docs/verdicts.md derives them.
 
-For an element with `scaled` = |alpha|·Σ|terms|, `added` = |beta·old| + |bias| and `total` = their sum:
+For an element with `scaled` = |gain|·Σ|terms|, `added` = the sizes of all that the epilogue adds, and
+`total` = their sum:
 
     0                                                                   if total <= exact_below, else
-    E + output·(|alpha·convolution| + added + E), where
+    E + output·(|gain·convolution| + added + E), where
     E = (0 if total <= sums_exact_below else summation·total) + operands·scaled
         + norm_weight·min(norm, norm_cap) + absolute
 
@@ -17,13 +18,15 @@ from typing import NamedTuple
 
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS, FP8_SUMS, TF32, Precision
-from convfuzz.case.kinds import FP8, DataKind, DType
-from convfuzz.oracle.profile import Profile, profile
+from convfuzz.case.kinds import FP8, DataKind, DType, Role
+from convfuzz.oracle.profile import Profile, bias_quantum, profile, quantum_of
 from convfuzz.oracle.transforms import fft_gain, winograd_gain
 from convfuzz.records.plan import Algorithm, Traits
 
 # Besides one for each term: the product, alpha's conversion and use, beta's, and the bias.
 _EXTRA_ROUNDINGS = 6
+# The conversion and use of three scales, the reciprocal of the last, and the result's zero point.
+_QUANTIZING_ROUNDINGS = 8
 # Stands for "any value", and stays finite when multiplied by 0.
 _UNBOUNDED = 1e30
 # An FFT or Winograd plan may round both transformed factors, and their summed product, to its narrow type.
@@ -78,12 +81,23 @@ class Arithmetic(NamedTuple):
 def limits(case: Case, traits: Traits) -> Limits:
     claimed = arithmetic(case, traits)
     strict = _tolerance(case, traits.algorithm, claimed)
+    if traits.rounds_bias and _bias_lies_between_units(case):
+        absolute = strict.absolute + case.epilogue.gain
+        strict = strict._replace(exact_below=-1.0, sums_exact_below=-1.0, absolute=absolute)
     sixteen = _F16.narrowed(_BF16)
     # Small integers survive 16-bit arithmetic unless a scale spoils them, so no lost precision excuses them.
     if (case.data_kind is DataKind.INTS and _scales_fit(case, sixteen)) or case.dtype.integer:
         return Limits(strict, strict, _nonfinite(case, traits))
     loose = _tolerance(case, traits.algorithm, Arithmetic(*(each.narrowed(sixteen) for each in claimed)))
     return Limits(strict, loose, _nonfinite(case, traits))
+
+
+def _bias_lies_between_units(case: Case) -> bool:
+    """Whether a float bias may be no whole multiple of what a 1 in the integer sum stands for."""
+    if not case.dtype.integer or Role.BIAS not in case.inputs or case.btype == DType.I32:
+        return False
+    quantum = bias_quantum(case) * quantum_of(case.epilogue.addends[Role.BIAS][0])
+    return any(abs(gain) != quantum_of(gain) or abs(gain) > quantum for gain in case.epilogue.gains)
 
 
 def keeps_nan(case: Case, traits: Traits) -> bool:
@@ -150,7 +164,7 @@ def _tolerance(case: Case, algorithm: Algorithm, formats: Arithmetic) -> Toleran
     narrow = narrow.narrowed(formats.sums)
     relative = gamma(gain.roundings, formats.sums.eps) + gamma(_NARROW_STAGES, narrow.eps)
     peaks = data.a.peak * data.b.peak
-    scale = abs(case.epilogue.gain)
+    scale = case.epilogue.gain
     size, reach = min(gain.size, _UNBOUNDED), min(gain.reach, _UNBOUNDED)
     underflow = scale * size * gain.roundings * narrow.tiny * (1 + data.a.peak + data.b.peak)
     overflows = reach * max(peaks, data.a.peak, data.b.peak) * max(scale, 1.0) >= narrow.largest
@@ -169,20 +183,20 @@ def _tolerance(case: Case, algorithm: Algorithm, formats: Arithmetic) -> Toleran
 def _direct(case: Case, data: Profile, formats: Arithmetic) -> Tolerance:
     operands, sums, output = formats
     epilogue, terms = case.epilogue, case.terms
-    scale = abs(epilogue.gain)
+    scale, roundings = epilogue.gain, terms + _EXTRA_ROUNDINGS + _QUANTIZING_ROUNDINGS * case.is_quantized
     saturates = FORMATS[case.out].saturates is not None
     kept = all(_holds(operands, each.peak, each.quantum) for each in (data.a, data.b))
     converted = operands != case.dtype.precision and not kept
     # Scales and addends are applied before anything is rounded to fp8.
     rounds_once = not epilogue.steps or case.out in FP8
     # The reference rounds too, in f64.
-    summation = sum(gamma(terms + _EXTRA_ROUNDINGS, each.eps) for each in (sums, _F64))
+    summation = sum(gamma(roundings, each.eps) for each in (sums, _F64))
     narrowest = sums
     if case.dtype in FP8 and sums.bits > FP8_SUMS.bits:
         summation += gamma(min(terms, _FP8_RUN) + _EXTRA_ROUNDINGS, FP8_SUMS.eps) * (1 + summation)
         narrowest = sums.narrowed(FP8_SUMS)
     lost = _lost_near_zero(case, operands, kept) * (data.a.peak + data.b.peak)
-    underflow = (terms + _EXTRA_ROUNDINGS) * (lost + sums.tiny) + 3 * output.tiny
+    underflow = roundings * (lost + sums.tiny) + 3 * output.tiny
     overflows = max(data.a.peak, data.b.peak) > operands.largest
     # With alpha=0 the sum drops out of `total`, yet 0 times an overflowed one is NaN.
     overflows |= scale == 0 and 2 * terms * data.a.peak * data.b.peak >= min(sums.largest, output.largest)
@@ -191,8 +205,11 @@ def _direct(case: Case, data: Profile, formats: Arithmetic) -> Tolerance:
         and not overflows
         and _scales_fit(case, sums.narrowed(_F64 if sums == _F64 else DType.F32.precision))
     )
-    # An unscaled sum overflows first where |alpha| < 1.
-    headroom = min(scale, 1.0) or 1.0
+    # An unscaled sum overflows first where a gain is below 1.
+    # Real layers' scales make tiny gains, so there it is worth asking whether a sum can overflow at all.
+    headroom = min(*map(abs, epilogue.gains), 1.0) or 1.0
+    if case.is_quantized and 2 * terms * data.a.peak * data.b.peak < sums.largest:
+        headroom = 1.0
     return Tolerance(
         exact_below=_exact_below(data, narrowest.narrowed(output), headroom)
         if exact and not _rounds(case)
@@ -230,7 +247,11 @@ def _holds(form: Precision, peak: float, quantum: float) -> bool:
 
 
 def _scales_fit(case: Case, form: Precision) -> bool:
-    return all(_significand_fits(scale, form) for scale in case.epilogue.multipliers)
+    """A library combines the tensors' scales in any order, which is exact only for powers of two."""
+    of_tensors = (case.xscale, *case.wscale, case.yscale)
+    return all(scale == quantum_of(scale) for scale in of_tensors) and all(
+        _significand_fits(scale, form) for scale in case.epilogue.multipliers
+    )
 
 
 def _significand_fits(value: float, form: Precision) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from convfuzz.case import data
 from convfuzz.case.case import Case
+from convfuzz.case.epilogue import along_channels
 from convfuzz.case.formats import FORMATS, Array, numpy_type
 from convfuzz.oracle.bounds import Limits, Nonfinite, Tolerance
 from convfuzz.oracle.profile import profile
@@ -59,23 +60,32 @@ class Expectation:
             self.before = np.broadcast_to(poison.view(numpy_type(result.dtype)), result.shape)
         self._profile = profile(case)
         self._convolved = convolve(case, *self._factors())
-        if epilogue.gain != 1:
-            self._convolved *= epilogue.gain
-        self.expected = self._convolved
-        self._added: Array | float = 0.0
-        for role, weight in epilogue.addends.items():
-            self._add(weight * self.inputs.get(role, self.before).astype(np.float64))
-        self._nonfinite = np.False_ if self._profile.finite else ~np.isfinite(self.expected)
-        if epilogue.rectifies:
-            self.expected = np.maximum(self.expected, 0.0)
-        low, self._high = FORMATS[case.out].saturates or (-math.inf, math.inf)
-        if FORMATS[case.out].saturates:
-            finite = np.isfinite(self.expected)
-            self.expected = np.where(finite, np.clip(self.expected, low, self._high), self.expected)
+        self._gains = along_channels(epilogue.gains, result.shape)
+        if epilogue.gains != (1,):
+            self._convolved *= self._gains
+        self._addends = [
+            along_channels(weights, result.shape) * self.inputs.get(role, self.before).astype(np.float64)
+            for role, weights in epilogue.addends.items()
+        ]
+        self._added = sum(map(np.abs, self._addends), float(abs(epilogue.shift)))
+        self._unclipped: Array = sum(self._addends, self._convolved)
+        self._nonfinite = np.False_ if self._profile.finite else ~np.isfinite(self._unclipped)
+        self._low, self._high = FORMATS[case.out].saturates or (-math.inf, math.inf)
+        self.expected = self._finished(self._unclipped)
         self._allowances: dict[tuple[Tolerance, Nonfinite], _Allowance] = {}
 
+    def _finished(self, values: Array) -> Array:
+        """After ReLU and the result's zero point, and within the result's range."""
+        if self.case.epilogue.rectifies:
+            values = np.maximum(values, 0.0)
+        if self.case.epilogue.shift:
+            values = values + self.case.epilogue.shift
+        if self._high < math.inf:
+            values = np.where(np.isfinite(values), np.clip(values, self._low, self._high), values)
+        return values
+
     def _factors(self) -> list[Array]:
-        return [self.inputs[role].astype(np.float64) for role in self.case.factors]
+        return [data.centred(self.case, role, self.inputs[role]) for role in self.case.factors]
 
     @cached_property
     def _magnitude(self) -> Array:
@@ -95,7 +105,7 @@ class Expectation:
     @cached_property
     def _largest_total(self) -> float:
         """No element's terms and addends are larger in all."""
-        largest_term = abs(self.case.epilogue.gain) * self._profile.a.peak * self._profile.b.peak
+        largest_term = self.case.epilogue.gain * self._profile.a.peak * self._profile.b.peak
         return self.case.terms * largest_term + float(np.max(self._added))
 
     @cached_property
@@ -103,9 +113,15 @@ class Expectation:
         """True only if some element has a term that isn't zero."""
         return bool(self._convolved.any())
 
-    def _add(self, addend: Array) -> None:
-        self.expected = self.expected + addend
-        self._added = self._added + np.abs(addend)
+    def _noticeable(self, size: Array) -> Array:
+        """For each element, the change that a lost convolution or a lost term would make."""
+        change: Array = np.maximum(size, self._profile.resolution)
+        if not self.case.is_quantized:
+            return change
+        # Scales and zero points can push the whole result out of its range, where it shows nothing.
+        without = self._finished(sum(self._addends, np.zeros(size.shape)))
+        is_clipped = self.expected != self._unclipped + self.case.epilogue.shift
+        return np.where(is_clipped, np.abs(self.expected - without), change)
 
     @np.errstate(all="ignore")
     def compare(self, result: Array, limits: Limits, detailed: bool = True) -> Evidence | None:
@@ -156,7 +172,8 @@ class Expectation:
         if not (self._profile.finite and np.array_equal(result, self.expected)):
             return False
         # Where every bound is 0, every element that has a term is sharp.
-        if self._largest_total <= limits.strict.exact_below and self._profile.resolution and self._has_terms:
+        is_exact = self._largest_total <= limits.strict.exact_below
+        if is_exact and self._profile.resolution and self._has_terms and not self.case.is_quantized:
             return True
         sharp = self._allowance(limits.strict, limits.nonfinite).sharp
         return is_conclusive(sharp, int(np.count_nonzero(self._touched)))
@@ -167,10 +184,8 @@ class Expectation:
         return self._allowances[tolerance, rule]
 
     def _derive(self, t: Tolerance, rule: Nonfinite) -> _Allowance:
-        scaled, size = (
-            abs(self.case.epilogue.gain) * self._magnitude,
-            np.minimum(np.abs(self._convolved), self._high),
-        )
+        scaled = np.abs(self._gains) * self._magnitude
+        size = np.minimum(np.abs(self._convolved), self._high)
         total = scaled + self._added
         bound = np.where(total <= t.sums_exact_below, 0.0, t.summation * total) + t.operands * scaled
         bound += t.absolute + (t.norm_weight * np.fmin(self._norm, t.norm_cap) if t.norm_weight else 0.0)
@@ -181,7 +196,7 @@ class Expectation:
         if not self._profile.finite:
             free = np.where(self._nonfinite, rule is not Nonfinite.KEPT, free | (rule is Nonfinite.ANYWHERE))
         counts = (self._touched | self._profile.idle) & ~self._nonfinite
-        sharp = counts & ~free & (bound < np.maximum(size, self._profile.resolution))
+        sharp = counts & ~free & (bound < self._noticeable(size))
         return _Allowance(bound, free, int(np.count_nonzero(sharp)))
 
     def _outside(self, got: Array, error: Array, allowance: _Allowance) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from convfuzz.case import data
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS, Array
-from convfuzz.case.kinds import DataKind, Fuse, Mode, Op, Role
+from convfuzz.case.kinds import DataKind, DType, Fuse, Mode, Op, Role
 
 # Terms at a time: one element of a giant's filter gradient can have billions.
 _BLOCK = 2**16
@@ -19,15 +19,24 @@ _BLOCK = 2**16
 @lru_cache(maxsize=16)
 @np.errstate(all="ignore")
 def expected_at(case: Case, index: tuple[int, ...]) -> float:
-    value = case.alpha * _sum(np.array([_block_sum(case, index, block) for block in _blocks(case)]))
+    value = _sum(np.array([_block_sum(case, index, block) for block in _blocks(case)]))
+    bias = 0.0 if case.fuse is Fuse.NONE else float(_values(case, Role.BIAS, np.array([index[1]]))[0])
+    if case.btype == DType.I32:
+        value, bias = value + bias, 0.0
+    value *= case.alpha * math.prod(_own(case.scales(role), index) for role in case.factors)
     if case.beta:
         value += case.beta * float(_values(case, case.result, _flat(case, case.result, index))[0])
-    if case.fuse is not Fuse.NONE:
-        value += float(_values(case, Role.BIAS, np.array([index[1]]))[0])
+    value += bias
     if case.fuse is Fuse.BIAS_RELU and value < 0:
         value = 0.0
+    value = value / _own(case.scales(case.result), index) + _own(case.zero_points(case.result), index)
     limits = FORMATS[case.out].saturates
     return float(min(max(value, limits[0]), limits[1])) if limits and math.isfinite(value) else value
+
+
+def _own(values: Sequence[float], index: tuple[int, ...]) -> float:
+    """The scale or the zero point that holds for an element's channel."""
+    return values[index[1] % len(values)]
 
 
 def _sum(terms: Array) -> float:
@@ -51,12 +60,13 @@ def _block_sum(case: Case, index: tuple[int, ...], block: tuple[range, ...]) -> 
     places = _term_places(case, index, block)
     shape = np.broadcast_shapes(*(np.shape(each) for role in case.factors for each in places[role]))
     first, second = (np.broadcast_to(_flat(case, role, places[role]), shape).ravel() for role in case.factors)
-    values = _values(case, case.factors[0], first)
+    zeros = [_own(case.zero_points(role), index) for role in case.factors]
+    values = _values(case, case.factors[0], first) - zeros[0]
     # Long sums are mostly zeros, which add nothing unless the other factor can be infinite.
     if case.data_kind not in (DataKind.CONST, DataKind.FILE):
         kept = np.flatnonzero(values)
         values, second = values[kept], second[kept]
-    return _sum(values * _values(case, case.factors[1], second))
+    return _sum(values * (_values(case, case.factors[1], second) - zeros[1]))
 
 
 def _flat(case: Case, role: Role, place: Sequence[Array | int]) -> Array:

@@ -10,7 +10,7 @@ from convfuzz.case import data, tensors
 from convfuzz.case.case import Case
 from convfuzz.case.data import Source
 from convfuzz.case.formats import Array, rounded
-from convfuzz.case.kinds import Role
+from convfuzz.case.kinds import DataKind, Role
 
 
 class Spread(NamedTuple):
@@ -23,6 +23,7 @@ class Spread(NamedTuple):
 
 class Profile(NamedTuple):
     a: Spread
+    """Of the first factor, less its zero point."""
     b: Spread
     quantum: float
     """Every scaled term and addend, and so every partial sum, is a multiple of this; 0 if none is known."""
@@ -44,15 +45,28 @@ def quantum_of(value: float) -> float:
 @lru_cache(maxsize=32)
 def profile(case: Case) -> Profile:
     a, b = (_spread(case, role) for role in case.factors)
-    gain = case.epilogue.gain
-    addends = [(_spread(case, role), weight) for role, weight in case.epilogue.addends.items()]
+    epilogue = case.epilogue
+    gains = [gain or 1.0 for gain in epilogue.gains]
+    addends = [(_spread(case, role), weights) for role, weights in epilogue.addends.items()]
     # A library may apply alpha before it sums or after.
-    quanta = [a.quantum * b.quantum * quantum_of(gain or 1.0)]
-    quanta += [spread.quantum * quantum_of(scale) for spread, scale in addends]
+    quanta = [a.quantum * b.quantum * min(map(quantum_of, gains)), quantum_of(epilogue.shift)]
+    quanta += [spread.quantum * min(map(quantum_of, weights)) for spread, weights in addends]
     finite = a.finite and b.finite and all(spread.finite for spread, _ in addends)
-    idle = gain == 0 or not all(_meets_input(case, axis) for axis in range(case.rank))
-    resolution = (a.peak * b.peak if idle else a.quantum * b.quantum) * abs(gain or 1.0)
+    idle = epilogue.gain == 0 or not all(_meets_input(case, axis) for axis in range(case.rank))
+    resolution = (a.peak * b.peak if idle else a.quantum * b.quantum) * min(map(abs, gains))
     return Profile(a, b, min(quanta) if finite else 0.0, finite, idle, resolution)
+
+
+def stored_peak(case: Case, role: Role) -> float:
+    """No integer in a factor's memory is larger in size."""
+    if case.data_kind is DataKind.FILE:
+        return _measured(tensors.given(case, role).astype(np.float64)).peak
+    peak = abs(data.recipe(case, role).value) + max(map(abs, data.zero_points(case, role)))
+    return min(peak, 2.0 ** case.placements[role].dtype.precision.bits)
+
+
+def bias_quantum(case: Case) -> float:
+    return _spread(case, Role.BIAS).quantum
 
 
 def _meets_input(case: Case, axis: int) -> bool:
@@ -70,7 +84,12 @@ def _meets_input(case: Case, axis: int) -> bool:
 def _spread(case: Case, role: Role) -> Spread:
     recipe = data.recipe(case, role)
     if recipe.source in (Source.INTEGER, Source.NATURAL):
-        return Spread(recipe.value, 1.0)
+        return Spread(recipe.value * data.unit(case, role), data.unit(case, role))
+    if case.is_quantized and role in case.factors:
+        # Constant data that is thinned out holds 0 too.
+        if recipe.source is Source.CONSTANT:
+            return _measured(np.subtract.outer((recipe.value, 0.0), case.zero_points(role)))
+        return _measured(data.centred(case, role, tensors.given(case, role)))
     if recipe.source is Source.CONSTANT:
         value = float(rounded(np.array([recipe.value]), case.placements[role].dtype)[0])
         if not math.isfinite(value):

@@ -76,8 +76,11 @@ def pack_problem(
 
 def _epilogue(case: Case) -> tuple[float, float, bool, bool]:
     """The kernels' alpha and beta, and whether they add a bias and apply ReLU."""
+    if case.is_quantized:
+        raise ValueError(f"The reference on the GPU knows no scales or zero points, so it can't judge {case}")
     epilogue, addends = case.epilogue, case.epilogue.addends
-    return epilogue.gain, addends.get(case.result, 0.0), Role.BIAS in addends, epilogue.rectifies
+    (alpha,), (beta,) = epilogue.gains, addends.get(case.result, (0.0,))
+    return alpha, beta, Role.BIAS in addends, epilogue.rectifies
 
 
 def _layout(case: Case, role: Role, view: View) -> list[int]:

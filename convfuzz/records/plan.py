@@ -33,6 +33,8 @@ class Traits(NamedTuple):
     """It hands each case to one of the library's other engines, so its name says little of a fault."""
     keeps_nan: bool = False
     """It promises that a NaN or an infinity in its inputs reaches the result."""
+    rounds_bias: bool = False
+    """It may round a float bias to a whole number of the integer sum's units."""
 
     @property
     def notes(self) -> tuple[str, ...]:

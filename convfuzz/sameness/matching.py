@@ -8,6 +8,7 @@ from functools import cached_property
 from convfuzz.case.axes import CHOICES, Value, parameters, plain
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
+from convfuzz.case.quantization import PER_CHANNEL, SCALES, ZEROS
 from convfuzz.records.finding import Finding
 from convfuzz.records.kind import Kind
 from convfuzz.records.plan import Plan
@@ -32,7 +33,7 @@ from convfuzz.targets.promises import Standing
 from convfuzz.targets.registry import kind_of
 
 # For these, a fault that needs one unusual value is taken to need just any.
-_ANY_UNUSUAL = ("alpha", "beta", "fuse", "data")
+_ANY_UNUSUAL = ("alpha", "beta", "fuse", "data", *SCALES, *ZEROS)
 
 
 class Known:
@@ -124,7 +125,9 @@ class Known:
     def _has(self, name: str, need: Value, case: Case, plan: Plan, values: dict[str, list[Value]]) -> bool:
         if name in CHOICES:
             if name in _ANY_UNUSUAL:
-                return values[name][0] != plain(case, name)
+                # A list of scales or zero points is the only text among their values.
+                lacks_list = name in PER_CHANNEL and isinstance(need, str) and len(getattr(case, name)) == 1
+                return values[name][0] != plain(case, name) and not lacks_list
             return values[name][0] in self._failing_settings[name]
         if name.startswith(KNOB):
             return plan.knobs.get(name.removeprefix(KNOB)) == need

@@ -16,7 +16,7 @@ Needs = dict[str, Value]
 """By family of parameters, as in {"pad": 16, "dtype": "f16", "view": 1, "knob.k2": "7"}."""
 
 VIEW, LIMIT, HISTORY = "view", "limit", "earlier cases"
-ROUTING = frozenset({"dtype", "out", "compute", "layout", "fuse", "tf32", "data"})
+ROUTING = frozenset({"dtype", "out", "wtype", "btype", "compute", "layout", "fuse", "tf32", "data"})
 """These choose the engine or the kernel, so many faults that have nothing else in common need them."""
 RARE = (VIEW, "offset", "skew")
 """Few cases have one of these, so code for them is often missing altogether."""

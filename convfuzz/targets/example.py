@@ -22,7 +22,11 @@ def convolve(case: Case, x: Any, w: Any, y: Any, bias: Any = None) -> None:
     result = {"fwd": y, "dgrad": x, "wgrad": w}[case.op]
     with np.errstate(all="ignore"):
         total = np.zeros(result.shape, compute)
-        xs, ws, ys = (total if each is result else each.astype(compute) for each in (x, w, y))
+        zeros = (case.xzero, _along_w(case, case.wzero), case.yzero)
+        xs, ws, ys = (
+            total if each is result else each.astype(compute) - compute(zero)
+            for each, zero in zip((x, w, y), zeros, strict=True)
+        )
         for x_part, w_part, y_part in _taps(case, xs, ws, ys):
             if case.op == "fwd":
                 y_part += np.einsum("ngc...,gkc->ngk...", x_part, w_part)
@@ -31,16 +35,31 @@ def convolve(case: Case, x: Any, w: Any, y: Any, bias: Any = None) -> None:
             else:
                 axes = "dhw"[: x.ndim - 2]
                 w_part += np.einsum(f"ngk{axes},ngc{axes}->gkc", y_part, x_part)
-        total *= compute(case.alpha)
+        if case.btype == "i32":
+            total, bias = total + bias, None
+        source_scale, scale = (case.yscale, case.xscale) if result is x else (case.xscale, case.yscale)
+        channel_scales = np.resize(case.wscale, result.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
+        total *= compute(case.alpha * source_scale * channel_scales)
         if case.beta:  # With beta=0 the result arrives full of NaN, and must not be read.
             total += compute(case.beta) * result.astype(compute)
         if bias is not None:
             total += bias.astype(compute)
         if case.fuse == "bias-relu":
             total = np.maximum(total, 0)
+        total = total / compute(scale) + compute(case.xzero if result is x else case.yzero)
         if result.dtype.kind in "iu":
             total = np.clip(np.rint(total), np.iinfo(result.dtype).min, np.iinfo(result.dtype).max)
         result[...] = total
+
+
+def _along_w(case: Case, values: tuple[int, ...]) -> Any:
+    """Values for the result's channels, as an array that broadcasts against w."""
+    if case.op == "dgrad":
+        by_group = np.resize(values, (case.groups, case.w[1]))
+        matrix = by_group.repeat(case.w[0] // case.groups, axis=0)
+    else:
+        matrix = np.resize(values, (case.w[0], 1))
+    return matrix.reshape(*matrix.shape, *[1] * (len(case.w) - 2))
 
 
 def _taps(case: Case, x: Any, w: Any, y: Any) -> Iterator[tuple[Any, Any, Any]]:

@@ -29,7 +29,7 @@ StillFails = Callable[[Case], Case | None]
 Move = Callable[[Case, int], Case | None]
 
 # With another value of one of these the plan is seldom there at all, so each is tried alone.
-_CHOOSE_THE_PLAN = ("rank", "dtype", "out", "compute", "layout", "fuse")
+_CHOOSE_THE_PLAN = ("rank", "dtype", "out", "wtype", "compute", "layout", "fuse")
 # Up to here each value of a ladder is tried. Above it, the exponent is bisected.
 _LAST_RUNG = 66
 # Bisecting this many values takes no more tries than guessing does.

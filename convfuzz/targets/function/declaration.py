@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from convfuzz.case.features import BASIC, UNUSUAL
+from convfuzz.case.features import BASIC, QUANTIZED, UNUSUAL
 from convfuzz.records.plan import Algorithm, Traits
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -39,13 +39,16 @@ def declare(
     int8: it takes dtype=i8.
     keeps_nan: a NaN or an infinity among its inputs reaches the result. False excuses it from that.
     takes: which other cases it gets: "u8", "e4m3", "e5m2", "out" (a result type of its own),
-        "dgrad-bias" and "dgrad-int8".
+        "dgrad-bias" and "dgrad-int8"; and without `cupy`, "scales", "zero-points" (of x and y),
+        "weight-zero", "u8-weights" and "i32-bias".
     """
     if transform not in (None, "fft", "winograd"):
         raise ValueError(f'transform must be "fft" or "winograd", not {transform!r}.')
     unusual = frozenset([takes] if isinstance(takes, str) else takes)
-    if unknown := unusual - UNUSUAL:
-        raise ValueError(f"takes can't hold {min(unknown)!r}. Choose from {', '.join(sorted(UNUSUAL))}.")
+    words = UNUSUAL if cupy else UNUSUAL | QUANTIZED
+    if unknown := unusual - words:
+        why = " with cupy=True, since the GPU's reference lacks it" if min(unknown) in QUANTIZED else ""
+        raise ValueError(f"takes can't hold {min(unknown)!r}{why}. Choose from {', '.join(sorted(words))}.")
     algorithm = Algorithm(transform or "direct")
     traits = Traits(
         algorithm,

@@ -39,14 +39,14 @@ class Example(TargetKind):
     is_library = False
 
     def load(self, spec: TargetSpec) -> "Target":
-        from convfuzz.case.features import UNUSUAL
+        from convfuzz.case.features import QUANTIZED, UNUSUAL
         from convfuzz.targets.example import convolve
         from convfuzz.targets.function.declaration import declare
         from convfuzz.targets.function.target import FunctionTarget
 
         # Declared on a copy, so that a user's function that wraps `convolve` inherits nothing.
         copy = functools.update_wrapper(functools.partial(convolve), convolve)
-        return FunctionTarget(declare(int8=True, takes=UNUSUAL)(copy))
+        return FunctionTarget(declare(int8=True, takes=UNUSUAL | QUANTIZED)(copy))
 
     def reproducer(self, spec: TargetSpec) -> "Reproducer":
         from convfuzz.targets.function.reproducer import FunctionReproducer

@@ -67,7 +67,7 @@ class Call:
         self._spatial = list(range(2, len(case.x)))
         self.is_forward = case.op is (Op.DGRAD if transposed else Op.FWD)
         # PyTorch's own bias would be scaled along with the sums.
-        self._own_bias = Role.BIAS in case.inputs and case.epilogue.gain == 1 and self.is_forward
+        self._own_bias = Role.BIAS in case.inputs and case.epilogue.gains == (1,) and self.is_forward
 
     def backend(self, tensors: Tensors) -> str:
         """The backend that PyTorch picks under its present settings, by the name that it has there."""
