@@ -12,7 +12,8 @@ from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.kind import Kind
-from convfuzz.views.facts import harm_words, target_option
+from convfuzz.views.facts import harm_words
+from convfuzz.views.next_steps import build_options
 from convfuzz.views.overview import Filters, Overview
 from convfuzz.words import counted, one_line, some
 
@@ -90,6 +91,5 @@ def _say_pending(output: Output, corpus: Corpus) -> None:
         output.say(f"{failure.id}  {failure.environment.target}  {failure.run.verdict}  {failure.run.pinned}")
     if len(keys) > _MOST_PENDING:
         output.say(f"and {len(keys) - _MOST_PENDING:,} more")
-    for target in dict.fromkeys(failure.environment.target for failure in shown):
-        options = target_option(target) + corpus_option(corpus)
-        output.say(f"Settle them with: convfuzz run --resume --time 0{options}")
+    for options in dict.fromkeys(build_options(failure.environment) for failure in shown):
+        output.say(f"Settle them with: convfuzz run --resume --time 0{options}{corpus_option(corpus)}")

@@ -16,6 +16,7 @@ from convfuzz.records.finding import Failure
 from convfuzz.records.run import Evidence
 from convfuzz.regions.conditions import describe
 from convfuzz.views import facts
+from convfuzz.views.next_steps import build_options, next_commands
 from convfuzz.views.overview import Overview
 from convfuzz.views.pictures import wrong_cells
 from convfuzz.views.titles import explanation, kind_words, region_words, title
@@ -86,7 +87,7 @@ def _show_fault(output: Output, overview: Overview, fault: Fault, verbose: bool)
     if fault.withdrawn and not verbose:
         return
     _say_rows(output, (_full_rows if verbose else _brief_rows)(overview, fault))
-    commands = facts.next_commands(fault, option)
+    commands = next_commands(fault, option)
     if fault.state is MarkState.OPEN and overview.corpus.location != SHIPPED:
         commands.append((f"convfuzz mark {fault.id} known{option}", "let replay pass with it"))
     if not verbose:
@@ -143,7 +144,7 @@ def _show_pending(output: Output, corpus: Corpus, failure: Failure) -> None:
     met = [f"{failure.met_after:.1f} s into the campaign {failure.campaign}"] if failure.campaign else []
     _say_rows(output, [("Detail", [run.detail]), ("Seen in", [facts.environment_text(environment)])])
     _say_rows(output, [("Met", met), ("Ran before it", list(map(str, failure.history)))])
-    options = facts.target_option(environment.target) + corpus_option(corpus)
+    options = build_options(environment) + corpus_option(corpus)
     shrink = (f"convfuzz minimize '{run.pinned}'{options}", "confirm and shrink it")
     output.suggest([shrink, (f"convfuzz run --resume --time 0{options}", "settle all that is pending")])
 

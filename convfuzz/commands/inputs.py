@@ -16,7 +16,7 @@ from convfuzz.records.fault import Fault
 from convfuzz.targets import registry
 from convfuzz.targets.registry import resolve
 from convfuzz.targets.spec import TargetSpec
-from convfuzz.views.facts import target_option
+from convfuzz.views.next_steps import target_option
 
 # A word of a command that was pasted without quotes.
 _FLAG = re.compile(r"-\S+")

@@ -24,7 +24,7 @@ from convfuzz.targets import registry
 from convfuzz.targets.registry import resolve
 from convfuzz.targets.spec import TargetSpec
 from convfuzz.views.campaigns import stored_campaigns
-from convfuzz.views.facts import target_option
+from convfuzz.views.next_steps import target_option
 
 _OWN_TENSORS = re.compile(r"data=file:([0-9a-f]{32})")
 

@@ -1,6 +1,5 @@
 """What the terminal, the JSON and the page all say of a fault."""
 
-import shlex
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -70,24 +69,6 @@ def facts(fault: Fault, seen_in: Iterable[Environment]) -> list[tuple[str, list[
         "Libraries": list(smallest.environment.libraries),
     }
     return [(heading, lines) for heading, lines in rows.items() if any(lines)]
-
-
-def target_option(target: str) -> str:
-    """A corpus holds a function's name and its file's name, but not the folder."""
-    kind, *home, name = target.split(":") if ":" in target else ("", target)
-    module = ":".join(home) or "FILE"
-    file = module if "." in module else f"{module}.py"
-    return f" --target {shlex.quote(f'{file}:{name}' if kind else name)}"
-
-
-def next_commands(fault: Fault, corpus_option: str) -> list[tuple[str, str]]:
-    """Commands to type, each with what it does."""
-    options = target_option(fault.target) + corpus_option
-    return [
-        (f"convfuzz replay {fault.id}{options}", "does it fail on this machine?"),
-        (f"convfuzz map {fault.id}{options}", "where does it fail?"),
-        (f"convfuzz export {fault.id} -o fault-{fault.id}{options}", "a bug report with reproducers"),
-    ]
 
 
 def mark_lines(fault: Fault) -> list[str]:

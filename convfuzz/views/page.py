@@ -14,6 +14,7 @@ from convfuzz.records.checkpoint import Checkpoint
 from convfuzz.records.fault import Fault
 from convfuzz.records.stamps import now
 from convfuzz.views import facts, pictures, titles
+from convfuzz.views.next_steps import next_commands
 from convfuzz.views.overview import Overview
 from convfuzz.words import counted, printable
 
@@ -138,7 +139,12 @@ def _templates(overview: Overview) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers: dict[str, Any] = {"facts": facts, "pictures": pictures, "words": titles}
+    helpers: dict[str, Any] = {
+        "facts": facts,
+        "pictures": pictures,
+        "words": titles,
+        "next_commands": next_commands,
+    }
     templates.globals.update(helpers)
     templates.filters.update(
         number="{:,}".format,
