@@ -89,7 +89,7 @@ class ShippedFaults:
     def _matcher(self, target: str) -> Matcher:
         if target not in self._matchers:
             own = (each for each in self._findings if each.environment.target == target)
-            self._matchers[target] = Matcher(each for each in own if not each.history)
+            self._matchers[target] = Matcher(own)
         return self._matchers[target]
 
     @cached_property

@@ -1,15 +1,16 @@
 """Tests in a few runs whether a known finding explains a failing run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from convfuzz.case.axes import varied
 from convfuzz.case.case import Case
 from convfuzz.records.finding import Finding
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known, Matcher
-from convfuzz.triage.retest import Retester
+from convfuzz.triage.retest import Retester, run_after
 
 # Each known finding that is asked costs a run of its own case, and each cure one of the failing case.
 _MOST_ASKED, _MOST_CURES = 3, 2
@@ -84,11 +85,23 @@ def fails_when_cured(sandbox: Sandbox, known: Known, run: Run) -> Run | None:
     """A run that fails as `run` does though its case lacks one of the finding's needs, if there is one."""
     if run.verdict is Verdict.IMPRECISE:
         return None  # It comes and goes with any change of shape.
+    if known.finding.history:
+        return None if _fails_only_after(sandbox, known.finding.history, run) else run
     retester = Retester(sandbox, run)
     for _, case in zip(range(_MOST_CURES), known.cured(run.pinned), strict=False):
         if (retest := retester.retest(case, seeds=2)).same:
             return retest.run
     return None
+
+
+def _fails_only_after(sandbox: Sandbox, history: Sequence[Case], run: Run) -> bool:
+    """Whether a run fails in a fresh process once those cases have run in its type, and not without them."""
+
+    def fails_after(earlier: Sequence[Case]) -> bool:
+        return any(each.verdict is run.verdict for each in run_after(sandbox, earlier, run.pinned))
+
+    retyped = [varied(case, {"dtype": run.case.dtype}) or case for case in history]
+    return not fails_after(()) and fails_after(retyped)
 
 
 def _recurs(sandbox: Sandbox, finding: Finding) -> Run | None:

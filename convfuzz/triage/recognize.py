@@ -119,7 +119,7 @@ class Recognizer:
             return None
         if (region := self._region(known, smallest)) is None:
             return None
-        confirmed = Confirmed(smallest, shipped.recurred, shipped.attempts)
+        confirmed = Confirmed(smallest, shipped.recurred, shipped.attempts, shipped.history)
         siblings, agreeing = ((), ()) if is_heavy(smallest.case) else other_plans(sandbox, confirmed, region)
         kernels, twins = kernels_and_twins(sandbox, smallest)
         finding = Finding(
@@ -127,6 +127,7 @@ class Recognizer:
             run.pinned,
             self._here,
             *((shipped.recurred, shipped.attempts) if shipped.flaky else (1, 1)),
+            history=shipped.history,
             region=region,
             siblings=siblings,
             agreeing=agreeing,
@@ -146,7 +147,7 @@ class Recognizer:
 
         On an engine that was never seen to have the fault, a neighbour must be seen to pass.
         """
-        region, retester = known.finding.region, Retester(self._sandbox, smallest)
+        region, retester = known.finding.region, Retester(self._sandbox, smallest, known.finding.history)
         neighbours = list(_neighbours(known, smallest))[: 1 if is_heavy(smallest.case) else None]
         by_chance = smallest.verdict is Verdict.IMPRECISE or known.finding.flaky
         passing: list[Case] = []

@@ -25,10 +25,12 @@ from convfuzz.regions.conditions import describe
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import HISTORY, Sandbox
 from convfuzz.sameness.matching import Matcher
+from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.sameness.standing import promises_of
 from convfuzz.targets.registry import resolve
 from convfuzz.triage.confirm import confirm, presume, second_check_agrees
 from convfuzz.triage.investigate import Dismissed, investigate
+from convfuzz.triage.recognize import Recognizer
 from convfuzz.triage.replay import replay_finding
 from convfuzz.triage.retest import Retester
 from convfuzz.triage.sampling import map_region
@@ -259,14 +261,14 @@ def test_a_failure_that_proves_wrong_on_integers_is_still_only_presumed():
 
 @pytest.mark.slow
 def test_a_heavy_failure_is_confirmed_by_the_one_heavy_case_that_ran_long_before_it():
-    gap = f"xgap=0,0,{2**27}"
+    gap = f"xgap=0,0,{2**26}"
     cause, other_type, other_pass, late = (
         Case.parse(line)
         for line in (
             f"fwd x=2x1x3 w=1x1x1 {gap}",
-            f"fwd x=2x1x3 w=1x1x1 dtype=f16 {gap}",
+            f"fwd x=2x1x3 w=1x1x1 dtype=f64 xgap=0,0,{2**25}",
             f"wgrad x=2x1x3 w=1x1x1 {gap}",
-            f"fwd x=2x1x1x3 w=1x1x1x1 {gap},0",
+            f"fwd x=2x1x1x3 w=1x1x1x1 xgap=0,0,0,{2**26}",
         )
     )
     between = [Case.parse("fwd x=1x1x3 w=1x1x1")] * HISTORY
@@ -276,6 +278,15 @@ def test_a_heavy_failure_is_confirmed_by_the_one_heavy_case_that_ran_long_before
         history = sandbox.ran_before(run)
         assert history == (cause.replace(plan="function"),)
         assert confirm(sandbox, run, history).history == history
+
+        def names_it(history):
+            shipped = ShippedFaults(
+                [Fault((Finding(run, run.pinned, sandbox.environment, history=history),))]
+            )
+            in_f64 = replace(run, case=late.replace(dtype="f64"))
+            return Recognizer(sandbox, shipped).ask(in_f64).finding is not None
+
+        assert names_it(history) and not names_it((between[0],))
 
 
 @pytest.mark.slow
