@@ -7,32 +7,39 @@ import typer
 from convfuzz.cli.corpus import opened
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption
 from convfuzz.cli.output import Output
-from convfuzz.commands.faults import fault_or_pending
-from convfuzz.commands.mark import give_up, join, mark, split
-from convfuzz.records.fault import MarkState
-from convfuzz.records.finding import Failure
+from convfuzz.commands.mark import join, mark, split
+from convfuzz.records.fault import Fault, Mark, MarkState
 from convfuzz.words import counted
 
 _Choice = Literal["open", "known", "ignored"]
 
 
 def command(
-    id: Annotated[str, typer.Argument(help="The id of a fault or a pending failure, or its start.")],
+    ids: Annotated[
+        list[str],
+        typer.Argument(metavar="ID...", help="Faults or pending failures, or `all` for every fault."),
+    ],
     state: Annotated[_Choice, typer.Argument(case_sensitive=False, help="`open` undoes the other two.")],
     note: Annotated[str | None, typer.Option(help="Why. Left out, the earlier note stays.")] = None,
     link: Annotated[str | None, typer.Option(help="Such as the URL of a ticket. Likewise.")] = None,
     location: CorpusOption = DEFAULT_CORPUS,
     as_json: JsonOption = False,
 ) -> None:
-    """Mark a fault as known or ignored, with a note and a link. What is found later stays open."""
+    """Mark faults as known or ignored, with a note and a link. What is found later stays open."""
     output = Output(as_json)
     with opened(location, write=True) as corpus:
-        if isinstance(fault := fault_or_pending(corpus, id), Failure):
-            give_up(corpus, fault, MarkState(state), note)
-            output.record({"id": fault.id, "state": state, "note": note or "", "link": ""})
-            output.say(f"{fault.id} is no longer pending: {fault.run.pinned}")
-            return
-        made = mark(corpus, fault, MarkState(state), note, link)
+        marked = mark(corpus, ids, MarkState(state), note, link)
+    for fault, made in marked.faults:
+        _say_marked(output, fault, made)
+    for failure in marked.given_up:
+        output.record({"id": failure.id, "state": state, "note": note or "", "link": ""})
+        output.say(f"{failure.id} is no longer pending: {failure.run.pinned}")
+    if not any(marked):
+        output.say(f"The corpus {corpus.location} holds no fault to mark.")
+
+
+def _say_marked(output: Output, fault: Fault, made: Mark) -> None:
+    state = made.state
     signatures = list(dict.fromkeys(str(each.signature) for each in fault.findings))
     output.record(
         {"id": fault.id, "state": state, "note": made.note, "link": made.link, "signatures": signatures}

@@ -24,9 +24,18 @@ def named_faults(corpus: Corpus, ids: Sequence[str] | None) -> list[Fault]:
 
 
 def fault_or_pending(corpus: Corpus, id: str) -> Fault | Failure:
+    return faults_or_pending(corpus, [id])[0]
+
+
+def faults_or_pending(corpus: Corpus, ids: Sequence[str]) -> list[Fault | Failure]:
+    """The faults and pending failures that `ids` name, each once."""
     faults = catalog.faults(corpus)
-    pending = None if catalog.matching(faults, id) else _pending(corpus, id)
-    return pending or catalog.pick(faults, id, corpus.location)
+    named: dict[str, Fault | Failure] = {}
+    for id in ids:
+        pending = None if catalog.matching(faults, id) else _pending(corpus, id)
+        found = pending or catalog.pick(faults, id, corpus.location)
+        named[found.id] = found
+    return list(named.values())
 
 
 def _pending(corpus: Corpus, id: str) -> Failure | None:

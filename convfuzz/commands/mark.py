@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from convfuzz.commands.faults import named_faults
+from convfuzz.commands.faults import faults_or_pending, named_faults
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
@@ -12,23 +13,48 @@ from convfuzz.records.finding import Failure
 from convfuzz.records.link import Link, LinkSource
 from convfuzz.records.stamps import now
 
+ALL = "all"
 
-def mark(corpus: Corpus, fault: Fault, state: MarkState, note: str | None, link: str | None) -> Mark:
-    """Stores a mark on all that is known of a fault now. A note or link that is None stays as it was."""
+
+class Marked(NamedTuple):
+    faults: list[tuple[Fault, Mark]]
+    given_up: list[Failure]
+
+
+def mark(corpus: Corpus, ids: Sequence[str], state: MarkState, note: str | None, link: str | None) -> Marked:
+    """Stores a mark on all that is known of each fault now. If an id is refused, it stores nothing.
+
+    A pending failure can only be ignored, which dismisses it, as when the version that it came from is gone.
+    """
+    named = _named(corpus, ids)
+    pending = [each for each in named if isinstance(each, Failure)]
+    if pending and state is not MarkState.IGNORED:
+        raise UserError(
+            f"{pending[0].id} is a pending failure, and not yet a fault. Confirm it with "
+            "`convfuzz minimize`, or give it up by marking it ignored."
+        )
+    faults = [(each, _new_mark(each, state, note, link)) for each in named if isinstance(each, Fault)]
+    if faults:
+        corpus.add_mark(*(made for _, made in faults))
+    if pending:
+        why = f"a user gave it up: {note}" if note else "a user gave it up"
+        corpus.dismiss([(each.id, why) for each in pending])
+    return Marked(faults, pending)
+
+
+def _named(corpus: Corpus, ids: Sequence[str]) -> Sequence[Fault | Failure]:
+    if ALL not in map(str.lower, ids):
+        return faults_or_pending(corpus, ids)
+    if len(ids) > 1:
+        raise UserError(f"`{ALL}` names every fault, so it goes with no id. Give it alone, or only the ids.")
+    return [fault for fault in catalog.faults(corpus) if not fault.withdrawn]
+
+
+def _new_mark(fault: Fault, state: MarkState, note: str | None, link: str | None) -> Mark:
+    """A note or link that is None stays as it was."""
     earlier = fault.mark or Mark(fault.id, MarkState.OPEN)
     note, link = earlier.note if note is None else note, earlier.link if link is None else link.strip()
-    corpus.add_mark(made := Mark(fault.id, state, note, link, _after([earlier.at]), fault.ids))
-    return made
-
-
-def give_up(corpus: Corpus, failure: Failure, state: MarkState, note: str | None) -> None:
-    """Dismisses a pending failure on a user's word, as when the version that it came from is gone."""
-    if state is not MarkState.IGNORED:
-        raise UserError(
-            f"{failure.id} is a pending failure, and not yet a fault. Confirm it with `convfuzz minimize`, "
-            "or give it up by marking it ignored."
-        )
-    corpus.dismiss([(failure.id, f"a user gave it up: {note}" if note else "a user gave it up")])
+    return Mark(fault.id, state, note, link, _after([earlier.at]), fault.ids)
 
 
 def join(corpus: Corpus, ids: Sequence[str], note: str) -> Fault:

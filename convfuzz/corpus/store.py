@@ -123,9 +123,9 @@ class Corpus:
                 raise ValueError("Only the id of a Failure can be dismissed.")
             self._add(tables.DISMISSED, tables.dismissed_rows(listed))
 
-    def add_mark(self, mark: Mark) -> None:
+    def add_mark(self, *marks: Mark) -> None:
         self._store_signatures()
-        self._add(tables.MARKS, tables.record_rows(tables.MARKS, [mark]))
+        self._add(tables.MARKS, tables.record_rows(tables.MARKS, marks))
 
     def add_links(self, links: Iterable[Link]) -> None:
         """A user's joins and splits. The links that experiments make are stored with their findings."""

@@ -138,6 +138,31 @@ def test_a_mark_keeps_what_it_does_not_restate_and_beats_a_fast_clock(corpus):
     assert (mark.state, mark.note, mark.link) == ("ignored", "why", "")
 
 
+def states(corpus):
+    return {fault.id: fault.state for fault in catalog.faults(Corpus.open(corpus.location))}
+
+
+def test_mark_takes_several_ids_or_all_and_keeps_each_faults_own_note(corpus):
+    marked = records("mark", CRASH.id, SUSPECT.id[:6], CRASH.id[:8], "ignored")
+    assert [each["id"] for each in marked] == [CRASH.id, SUSPECT.id]
+    assert [id for id, state in states(corpus).items() if state == "ignored"] == [CRASH.id, SUSPECT.id]
+    run("mark", CRASH.id, "open", "--note", "its own")
+    notes = {each["id"]: each["note"] for each in records("mark", "all", "known")}
+    assert (notes[CRASH.id], notes[SUSPECT.id]) == ("its own", "")
+    assert states(corpus) == dict.fromkeys([PADDING.id, CRASH.id, SUSPECT.id], "known")
+    assert Corpus.open(corpus.location).pending()
+
+
+@pytest.mark.parametrize(
+    ("other", "words"), [("ffffff", "no fault"), (PENDING.id, "pending failure"), ("all", "with no id")]
+)
+def test_mark_stores_nothing_if_it_refuses_one_id(corpus, other, words):
+    before = states(corpus)
+    with pytest.raises(UserError, match=words):
+        run("mark", SUSPECT.id, other, "known")
+    assert states(corpus) == before and before[SUSPECT.id] == "open"
+
+
 def test_compare_tells_new_from_fixed_from_still_failing(corpus):
     padding, crash = records("compare")
     assert [(cell["version"], cell["status"]) for cell in padding["environments"]] == [
