@@ -70,6 +70,22 @@ def variant(environment: Environment) -> str:
     return environment.versions.get("build", "").rstrip(" 0123456789")  # `compare` numbers like builds.
 
 
+def newest_builds(series: Sequence[Series]) -> set[Build]:
+    """A function's last build on each device, and a library's highest version on any.
+
+    A partial build, such as "jit", is compared only with its like.
+    """
+    newest = {each.builds[-1] for each in series if not kind_of(each.target).is_library}
+    alike = defaultdict(list)
+    for each in series:
+        for build in each.builds if kind_of(each.target).is_library else ():
+            alike[each.target, variant(build.environment)].append(build)
+    for builds in alike.values():
+        highest = max(version_of(build.environment) for build in builds)
+        newest |= {build for build in builds if version_of(build.environment) == highest}
+    return newest
+
+
 def series_of(results: Sequence[Replay]) -> list[Series]:
     """`results` are oldest first."""
     environments: dict[str, Environment] = {}

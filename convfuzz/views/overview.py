@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -11,8 +12,8 @@ from typing import Any, NamedTuple
 from convfuzz.corpus import catalog, upgrades
 from convfuzz.corpus.store import SHIPPED, Corpus
 from convfuzz.errors import UserError, suggest
-from convfuzz.history.builds import Series
-from convfuzz.history.table import Row, regressions_first
+from convfuzz.history.builds import Build, Series, newest_builds
+from convfuzz.history.table import Row
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault, Harm
 from convfuzz.records.kind import Kind
@@ -41,6 +42,15 @@ class Filters(NamedTuple):
         )
 
 
+class Presence(Enum):
+    """Whether the newest builds of its target have a fault."""
+
+    PRESENT = auto()
+    UNTRIED = auto()
+    """It fails on the last build that gave a verdict, and there is a newer one."""
+    GONE = auto()
+
+
 class Overview:
     """Raises UserError if a filter names something that the corpus lacks: a typo must not look clean."""
 
@@ -66,18 +76,35 @@ class Overview:
             self._seen_in[finding.id].append(finding.environment)
 
     @cached_property
-    def table(self) -> dict[Series, list[Row]]:
-        """The versions of the faults that pass the filters."""
-        return {
-            series: regressions_first(rows)
-            for series, rows in self._history.table(self.faults).items()
+    def series(self) -> list[Series]:
+        """Those of the faults that pass the filters."""
+        return [
+            series
+            for series in self._history.table(self.faults)
             if not self._environments
             or any(each.environment.id in self._environments for each in series.builds)
-        }
+        ]
 
     @property
     def new(self) -> list[Fault]:
         return list(filter(self.novelty, self.faults))
+
+    def presence(self, fault: Fault) -> Presence:
+        """With a filter on environments, those count as the newest."""
+        latest = [row.latest for row in self._history.rows(fault) if row.latest.has_verdict]
+        failing = [cell.build for cell in latest if cell.fails]
+        if self._environments or not self._newest.isdisjoint(failing):
+            return Presence.PRESENT
+        passes_on_newest = any(row.span and row.latest.build in self._newest for row in self.rows(fault))
+        return Presence.UNTRIED if failing and not passes_on_newest else Presence.GONE
+
+    @cached_property
+    def _newest(self) -> set[Build]:
+        return newest_builds(self._history.series)
+
+    def rows(self, fault: Fault) -> list[Row]:
+        """Its versions on each device where it was tried."""
+        return [row for row in self._history.rows(fault) if any(cell.result for cell in row.cells)]
 
     def novelty(self, fault: Fault) -> str:
         return self._history.news(fault, self._latest_ids)

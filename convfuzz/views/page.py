@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import jinja2
 
 from convfuzz.case.case import shape_text
+from convfuzz.corpus.store import SHIPPED
 from convfuzz.history.change import Change, Upgrade
 from convfuzz.records.checkpoint import Checkpoint
 from convfuzz.records.fault import Fault
 from convfuzz.records.stamps import now
 from convfuzz.views import facts, pictures, titles
 from convfuzz.views.next_steps import next_commands
-from convfuzz.views.overview import Overview
+from convfuzz.views.overview import Overview, Presence
 from convfuzz.words import counted, printable
 
 # Enough points for a smooth line, however long the campaign ran.
@@ -23,6 +24,11 @@ _MOST_CHECKPOINTS = 150
 _MOST_CAMPAIGNS = 12
 _MOST_PENDING = 20
 _SHADES = 4
+_HEADINGS = {
+    Presence.PRESENT: "In the newest builds",
+    Presence.UNTRIED: "Without a verdict on the newest builds",
+    Presence.GONE: "Gone from the newest builds",
+}
 _WEB_LINK = re.compile(r"https?://[^\s\x00-\x1f]+", re.IGNORECASE)
 
 
@@ -32,6 +38,11 @@ class Reached(NamedTuple):
     shade: int
     """From 1 to `_SHADES`, by the logarithm of `runs`."""
     fails: bool
+
+
+class Group(NamedTuple):
+    heading: str
+    faults: list[Fault]
 
 
 class Campaign(NamedTuple):
@@ -55,9 +66,11 @@ def render(overview: Overview, corpus_option: str) -> str:
     }
     upgrades = [
         series.upgrade(faults, old, series.builds[-1])
-        for series in overview.table
+        for series in overview.series
         if (old := series.baseline_of(series.builds[-1]))
     ]
+    # The shipped corpus tells of no upgrade of the user's.
+    headlines = [each for each in upgrades if corpus.location != SHIPPED and _has_news(each)]
     values = {
         "location": corpus.location,
         "corpus_option": corpus_option,
@@ -67,7 +80,8 @@ def render(overview: Overview, corpus_option: str) -> str:
         "overview": overview,
         "titles": {fault.id: titles.title(fault) for fault in (*faults, *overview.withdrawn)},
         "upgrades": upgrades,
-        "news": _news(overview, upgrades),
+        "headlines": headlines,
+        "groups": _groups(overview, headlines),
         "stored_campaigns": shown,
         "campaigns": campaigns,
         "most_campaigns": _MOST_CAMPAIGNS,
@@ -79,12 +93,23 @@ def render(overview: Overview, corpus_option: str) -> str:
     return printable(_templates(overview).get_template("page.html").render(values))
 
 
-def _news(overview: Overview, upgrades: Sequence[Upgrade]) -> list[Fault]:
-    by_id = {fault.id: fault for fault in overview.faults}
-    broken, fixed = (
-        [id for each in upgrades for id in each.ids(change)] for change in (Change.REGRESSION, Change.FIXED)
-    )
-    return [by_id[id] for id in dict.fromkeys([*broken, *(fault.id for fault in overview.new), *fixed])]
+def _has_news(upgrade: Upgrade) -> bool:
+    return bool(upgrade.ids(Change.REGRESSION) or upgrade.ids(Change.FIXED))
+
+
+def _groups(overview: Overview, upgrades: Sequence[Upgrade]) -> list[Group]:
+    """Each fault once, under the first heading that fits it. Under a heading, the worst come first."""
+    regressions = {id for each in upgrades for id in each.ids(Change.REGRESSION)}
+    groups: dict[str, list[Fault]] = {heading: [] for heading in ("Regressions", "New", *_HEADINGS.values())}
+    for fault in overview.faults:
+        presence = overview.presence(fault)
+        if fault.id in regressions:
+            groups["Regressions"].append(fault)
+        elif presence is Presence.PRESENT and overview.novelty(fault):
+            groups["New"].append(fault)
+        else:
+            groups[_HEADINGS[presence]].append(fault)
+    return [Group(*each) for each in groups.items() if each[1]]
 
 
 def _campaigns(checkpoints: Sequence[Checkpoint]) -> list[Campaign]:

@@ -118,10 +118,9 @@ def test_the_page_opens_with_the_answer_and_holds_no_control_character(run, tmp_
     page = (tmp_path / "convfuzz-report.html").read_text()
     order = [
         "1 regression, 0 fixed, 1 unchanged",
-        "<h2>What is new",
+        "<h2>Regressions",
         "The forward pass crashes",
         "<h2>Versions",
-        "<h2>Faults",
     ]
     assert [page.index(each) for each in order] == sorted(map(page.index, order))
     assert {"\x1b", "\x00"}.isdisjoint(page)

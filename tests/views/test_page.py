@@ -132,6 +132,39 @@ def test_hostile_text_stays_text(tmp_path):
     assert (seen["fetched"], seen["overflow"]) == ([], [0, 0])
 
 
+def test_the_shipped_page_opens_with_the_worst_faults_of_the_newest_builds_and_lists_each_once():
+    corpus = Corpus.open("shipped")
+    overview = Overview(corpus, catalog.faults(corpus))
+    page = render(overview, "")
+    assert re.search("<h1>(.*)</h1>", page)[1] == f"{len(overview.faults)} faults"
+    assert sorted(re.findall(r"<code>(\w{12})</code>", page)) == sorted(each.id for each in overview.faults)
+    groups = {
+        part.partition(" <")[0]: re.findall(r'id="fault-(\w+)"', part) for part in page.split("<h2>")[1:]
+    }
+    heading, present = next(iter(groups.items()))
+    assert heading == "In the newest builds"
+    assert present == [fault.id for fault in overview.faults if fault.id in present]
+    assert "356bc39da66a" in present and "9e1512b0e111" in groups["Gone from the newest builds"]
+
+
+def test_a_fault_counts_as_present_only_where_the_highest_version_fails_it(tmp_path):
+    corpus = Corpus.open(str(tmp_path), write=True)
+    corpus.add_findings([PADDING, CRASH])
+
+    def presences():
+        overview = Overview(corpus, catalog.faults(corpus))
+        return [overview.presence(fault).name for fault in overview.faults]
+
+    newer = changed(CRASH.environment, versions={"version": "9.99.0"})
+    partial = changed(CRASH.environment, versions={"version": "9.100.0", "build": "jit"})
+    corpus.add_replays([Replay(CRASH.id, partial, Outcome.UNKNOWN)])
+    assert presences() == ["PRESENT", "PRESENT"]
+    corpus.add_replays([Replay(CRASH.id, newer, Outcome.FAILS)])
+    assert presences() == ["UNTRIED", "PRESENT"]
+    corpus.add_replays([Replay(PADDING.id, newer, Outcome.PASSES)])
+    assert presences() == ["GONE", "PRESENT"]
+
+
 def test_an_empty_corpus_has_a_page(tmp_path):
     assert "holds no fault" in render(Overview(Corpus.open(str(tmp_path), write=True), []), "")
 
