@@ -17,7 +17,7 @@ from convfuzz.modelcheck.checker import Status
 from convfuzz.modelcheck.pytorch.script import Script
 from convfuzz.modelcheck.rows import Row
 from convfuzz.modelcheck.sizes import parse_sizes
-from convfuzz.targets.registry import resolve
+from convfuzz.targets.registry import resolve_for_onnx
 from convfuzz.views.facts import shipped_sentence
 
 _STYLES = {Status.WRONG: "red", Status.AUTOTUNER: "yellow", Status.UNCHECKED: "yellow", Status.FINE: ""}
@@ -52,7 +52,9 @@ def command(
         list[str] | None,
         typer.Option(help="ONNX: a dynamic axis's size, as height=224, or an input's, as image=1x3x224x224."),
     ] = None,
-    target: Annotated[str | None, typer.Option(help="ONNX: the library to check, as for `check`.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="ONNX: the runtime, or a library on which to check only the shapes.")
+    ] = None,
     library: LibraryOption = None,
     corpus: CorpusOption = DEFAULT_CORPUS,
     as_json: JsonOption = False,
@@ -61,8 +63,8 @@ def command(
     source: Script | OnnxFile
     if file.suffix.lower() == ".onnx":
         if arguments or step:
-            raise UserError("Arguments and --step go with a script. An ONNX file isn't run.")
-        source = OnnxFile(file, resolve(target, library), dim or ())
+            raise UserError("Arguments and --step go with a script. An ONNX file gets generated data.")
+        source = OnnxFile(file, resolve_for_onnx(target, library), dim or ())
     elif file.suffix.lower() not in (".py", ""):
         raise UserError(
             f"{file} is neither a script (.py) nor an ONNX file (.onnx). `convfuzz check` reads logs."
@@ -105,7 +107,7 @@ def _report(out: Output, report: ModelReport) -> None:
     shown: dict[str, str] = {}
     for row in report.rows:
         if row.status is not Status.FINE:
-            _explain(out, row, shown)
+            _explain(out, row, shown, report.library)
     _steps(out, report.rows)
     recording = report.recording
     # Without a failing row, the trouble is the last line.
@@ -114,15 +116,18 @@ def _report(out: Output, report: ModelReport) -> None:
         out.say(f"\n{note}")
 
 
-def _explain(out: Output, row: Row, shown: dict[str, str]) -> None:
-    """`shown` has the layer for which each remedy was printed."""
+def _explain(out: Output, row: Row, shown: dict[str, str], library: str) -> None:
+    """`shown` has the layer for which each remedy was printed. `library` is the report's."""
     place = f" ({row.place})" if row.place not in row.layer else ""
     out.say(f"\n{', '.join(filter(None, (row.layer + place, row.direction, row.size)))}", _STYLES[row.status])
     detail = row.detail.rstrip(".")
     if row.status is Status.UNCHECKED:
         out.say(f"  Not checked: {detail}.")
     elif row.status is Status.WRONG:
-        out.say(f"  The plan that your model gets is wrong. {row.verdict.capitalize()}: {detail}.")
+        plan = (
+            f"The first choice of {library} for these shapes" if library else "The plan that your model gets"
+        )
+        out.say(f"  {plan} is wrong. {row.verdict.capitalize()}: {detail}.")
     else:
         out.say(f"  A plan that an autotuner could pick is wrong. It gives {detail}.")
         out.say(

@@ -7,12 +7,14 @@ from convfuzz.errors import UserError, suggest
 from convfuzz.targets.cudnn.kind import Cudnn
 from convfuzz.targets.function.kind import Example, Function
 from convfuzz.targets.onednn.kind import OneDnn
+from convfuzz.targets.onnxruntime.kind import OnnxRuntime
+from convfuzz.targets.openvino.kind import OpenVino
 from convfuzz.targets.published.series import Series
 from convfuzz.targets.published.wheels import unpack
 from convfuzz.targets.pytorch.kind import Torch, TorchCuda
 from convfuzz.targets.spec import TargetKind, TargetSpec
 
-KINDS: list[TargetKind] = [Cudnn(), OneDnn(), Torch(), TorchCuda(), Example()]
+KINDS: list[TargetKind] = [Cudnn(), OneDnn(), Torch(), TorchCuda(), OnnxRuntime(), OpenVino(), Example()]
 """Every target that has a name, from the most preferred default on."""
 
 _FUNCTION = re.compile(r"(?P<home>.+):(?P<name>[A-Za-z_]\w*)")
@@ -74,6 +76,20 @@ def published_versions(kind: TargetKind, series: str = "") -> list[str]:
     Each one works as the library SERIES==VERSION.
     """
     return _series(series or kind.name, [kind])[1].versions()
+
+
+def resolve_for_onnx(target: str | None, library: str | Path | None) -> TargetSpec:
+    """As `resolve`, except that the default is a runtime of ONNX files."""
+    if target is not None or library is not None:
+        return resolve(target, library)
+    runtimes = [kind for kind in KINDS if kind.runs_onnx]
+    if installed := next((kind for kind in runtimes if kind.is_installed()), None):
+        return TargetSpec(installed)
+    extras = " or ".join(f"pip install 'convfuzz[{kind.name}]'" for kind in runtimes)
+    raise UserError(
+        f"An ONNX file is checked on a runtime, and none is installed. Run: {extras}. "
+        f"To check only its shapes on a library, give --target {_with_builds(' or ')}."
+    )
 
 
 def default_on_gpu() -> TargetSpec:

@@ -34,6 +34,10 @@ class TargetKind(ABC):
     """Whether a fresh process costs only a fork. A GPU needs a context, and a function may compile."""
     answers_shapes: ClassVar[bool] = False
     """Whether its `Target` has `answer_shapes`, for `run shapes`."""
+    runs_onnx: ClassVar[bool] = False
+    """Whether its `Target` is a `GraphTarget`, on which `model` runs an ONNX file's nodes as they are."""
+    users_choose_settings: ClassVar[bool] = False
+    """Whether an offered plan's settings are its user's choice. Otherwise the library chose them."""
     allocates: ClassVar[bool] = True
     """Whether it takes memory of its own for tensors and workspaces, beyond the runner's budget."""
     is_users_code: ClassVar[bool] = False

@@ -13,13 +13,13 @@ def plainest_plan(retester: Retester, run: Run) -> tuple[Run, tuple[Sweep, ...]]
 
     The sweeps name the settings that it can't do without.
     """
-    settings = run.plan.knobs
-    if not settings or run.rank is not None:
+    settings, library_chooses = run.plan.knobs, not retester.sandbox.spec.kind.users_choose_settings
+    if not settings or (library_chooses and run.rank is not None):
         return run, ()
     whole_engine = retester.retest(run.case.replace(plan=run.engine))
     if whole_engine.same and whole_engine.run:
         return whole_engine.run, ()
-    if retester.followed.rank is not None:
+    if library_chooses and retester.followed.rank is not None:
         return run, ()  # The library chose these settings itself, for a larger case.
     sweeps = []
     for name, value in list(settings.items()):

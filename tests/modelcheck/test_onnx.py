@@ -292,5 +292,5 @@ def test_without_the_onnx_package_the_error_says_how_to_get_it(tmp_path, monkeyp
     file = network(tmp_path)
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "convfuzz.modelcheck.onnx.graph")
-    with pytest.raises(UserError, match="pip install onnx"):
+    with pytest.raises(UserError, match=r"pip install .convfuzz\[onnx\]"):
         check(file, "example")

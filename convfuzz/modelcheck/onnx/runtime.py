@@ -1,4 +1,4 @@
-"""A library alone as the runtime of an ONNX file, and the remedies that rewrite one of the file's nodes."""
+"""What runs an ONNX file's nodes, and the remedies that rewrite one of them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,11 @@ from convfuzz.case.kinds import DType
 from convfuzz.modelcheck.calls import Call, Remedy, Runtime, padded_beforehand
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
 from convfuzz.records.run import Run, Verdict
+from convfuzz.targets.graphs.form import Form
+from convfuzz.targets.graphs.padding import PAD_NODE, PADS, padded_as_spelled
+
+Rewrite = tuple[str, str, Callable[[Call], Call]]
+"""What it does in words, its code, and what becomes of a call."""
 
 _REWRITE = """\
 # {what}
@@ -28,6 +33,10 @@ model.graph.node.insert(at, helper.make_node("Pad", [node.input[0], counts], [pa
 node.input[0] = padded
 for attribute in [each for each in node.attribute if each.name in ("pads", "auto_pad")]:
     node.attribute.remove(attribute)"""
+_RESPELL = """\
+for attribute in [each for each in node.attribute if each.name in ("pads", "auto_pad", "output_shape")]:
+    node.attribute.remove(attribute)
+node.attribute.append(helper.make_attribute("pads", {pads}))"""
 _WIDEN = """\
 result = node.output[0]
 node.output[0] = result + "/wide"
@@ -40,12 +49,33 @@ _NARROW_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16"}
 
 
 @dataclass(frozen=True)
-class LibraryRuntime(Runtime):
-    """The model gets the library's first choice. A call's `place` is the name of its node's output."""
+class _NodeRuntime(Runtime):
+    """A call's `place` is the name of its node's output."""
 
     file: str
     editable: bool
     """Whether the node lies in the main graph, where the remedies look for it."""
+
+    def remedies(self, call: Call, calls: Sequence[Call]) -> Iterator[Remedy]:
+        own = [each for each in calls if each.place == call.place]
+        copy = str(Path(self.file).with_suffix(".mended.onnx"))
+        for what, body, change in self._rewrites(call) if self.editable else ():
+            code = _REWRITE.format(what=what, file=self.file, output=call.place, body=body, copy=copy)
+            yield Remedy(code, {each: change(each) for each in own})
+
+    def _rewrites(self, call: Call) -> Iterator[Rewrite]:
+        if call.case.dtype in _NARROW_TYPES:
+            body = _WIDEN.format(narrow=_NARROW_TYPES[call.case.dtype])
+            yield (
+                "Computes this node in f32.",
+                body,
+                lambda each: replace(each, case=each.case.replace(dtype=DType.F32)),
+            )
+
+
+@dataclass(frozen=True)
+class LibraryRuntime(_NodeRuntime):
+    """A library alone, which gets the node's shapes. Its first choice counts as the model's plan."""
 
     @property
     def has_autotuner(self) -> bool:
@@ -60,19 +90,43 @@ class LibraryRuntime(Runtime):
     def library_runs(self, sandboxes: Sandboxes, run: Run) -> tuple[TargetSetup, list[Run]]:
         return self.setup, sandboxes.runs(self.setup, run.case)
 
-    def remedies(self, call: Call, calls: Sequence[Call]) -> Iterator[Remedy]:
+    def _rewrites(self, call: Call) -> Iterator[Rewrite]:
         case = call.case
-        own = [each for each in calls if each.place == call.place]
-
-        def remedy(what: str, body: str, change: Callable[[Case], Case]) -> Remedy:
-            copy = str(Path(self.file).with_suffix(".mended.onnx"))
-            code = _REWRITE.format(what=what, file=self.file, output=call.place, body=body, copy=copy)
-            return Remedy(code, {each: replace(each, case=change(each.case)) for each in own})
-
-        if self.editable and any(case.pad_before + case.pad_after) and not call.transposed:
+        if any(case.pad_before + case.pad_after) and not call.transposed and not case.dtype.integer:
             pads = [0, 0, *case.pad_before, 0, 0, *case.pad_after]
             what = "Moves this node's padding into a Pad node. Keep the runtime from fusing the two again."
-            yield remedy(what, _PAD.format(count=len(pads), pads=pads), padded_beforehand)
-        if self.editable and case.dtype in _NARROW_TYPES:
-            body = _WIDEN.format(narrow=_NARROW_TYPES[case.dtype])
-            yield remedy("Computes this node in f32.", body, lambda each: each.replace(dtype=DType.F32))
+            body = _PAD.format(count=len(pads), pads=pads)
+            yield what, body, lambda each: replace(each, case=padded_beforehand(each.case))
+        yield from super()._rewrites(call)
+
+
+@dataclass(frozen=True)
+class OwnRuntime(_NodeRuntime):
+    """A runtime of ONNX files, which gets the node as it is written, on each of its devices."""
+
+    form: Form
+
+    def own_runs(self, sandboxes: Sandboxes, case: Case, transposed: bool) -> list[Run]:
+        case = padded_as_spelled(case, self.form.spelling)  # At another size, auto_pad pads otherwise.
+        runs = self._runs(sandboxes, case, self.form)
+        for dtype in sandboxes[self.setup].ask("default_dtypes") if case.dtype is DType.F32 else ():
+            # The runtime converts the node to that type, and then runs what a graph of that type gets.
+            narrow = self._runs(sandboxes, case.replace(dtype=dtype), self.form.without("opset"))
+            words = f"in {dtype}, which this device computes f32 models in by default"
+            runs += [replace(run, detail=f"{words}: {run.detail}") for run in narrow if run.verdict.fails]
+        return runs
+
+    def library_runs(self, sandboxes: Sandboxes, run: Run) -> tuple[TargetSetup, list[Run]]:
+        return self.setup, []
+
+    def _runs(self, sandboxes: Sandboxes, case: Case, form: Form) -> list[Run]:
+        plans = sandboxes[self.setup].ask("plan_names", case, form)
+        return [run for plan in plans for run in sandboxes.runs(self.setup, case.replace(plan=plan))]
+
+    def _rewrites(self, call: Call) -> Iterator[Rewrite]:
+        if self.form.spelling not in (PADS, PAD_NODE):
+            what = "States this node's padding as pads, which hold for the sizes that were checked."
+            body = _RESPELL.format(pads=[*call.case.pad_before, *call.case.pad_after])
+            runtime = replace(self, form=self.form._replace(spelling=PADS))
+            yield what, body, lambda each: replace(each, runtime=runtime)
+        yield from super()._rewrites(call)

@@ -110,6 +110,13 @@ def _stays_small(node: Any, inputs: list[Any]) -> bool:
     )
 
 
+def dynamism(graph: Any) -> str:
+    """Which axes of the inputs are free, as a value of a plan's setting `shape`."""
+    shapes = (each.type.tensor_type.shape.dim for each in graph.input)
+    free = {place for axes in shapes for place, axis in enumerate(axes) if axis.dim_value < 1}
+    return "dynamic" if free - {0} else "batch" if free else "fixed"
+
+
 def fix_inputs(graph: Any, dims: Sequence[str]) -> list[str]:
     """Gives each dynamic axis its size, and says what it assumed."""
     weights = {each.name for each in graph.initializer}

@@ -1,0 +1,43 @@
+"""What the registry's entries for the runtimes share. Each runtime is an extra that has its name."""
+
+import importlib
+import importlib.util
+from abc import abstractmethod
+from typing import TYPE_CHECKING
+
+from convfuzz.errors import UserError
+from convfuzz.targets.spec import TargetKind, TargetSpec
+
+if TYPE_CHECKING:
+    from convfuzz.targets.promises import Promises
+
+
+class GraphRuntime(TargetKind):
+    """Its `name` is also that of its package."""
+
+    restarts_quickly = True
+    runs_onnx = True
+    users_choose_settings = True
+
+    @abstractmethod
+    def turn_off_telemetry(self) -> None:
+        """Runs before the package is imported, since that is when its telemetry starts."""
+
+    @property
+    def promises(self) -> "Promises":
+        from convfuzz.targets.graphs.promises import PROMISES
+
+        return PROMISES
+
+    def is_installed(self) -> bool:
+        return all(importlib.util.find_spec(package) for package in (self.name, "onnx"))
+
+    def preload(self, spec: TargetSpec) -> None:
+        self.turn_off_telemetry()
+        try:
+            importlib.import_module(self.name)
+            importlib.import_module("convfuzz.targets.graphs.target")
+        except (ImportError, OSError) as error:
+            raise UserError(
+                f"{self.title} doesn't load: {error}. Install the extra: pip install 'convfuzz[{self.name}]'"
+            ) from None

@@ -1,0 +1,1 @@
+"""OpenVINO, through its own Python package and its reader of ONNX files."""
