@@ -1,5 +1,7 @@
 """Which plans a paced job runs. The lane and the target are stand-ins whose launches take made-up times."""
 
+from dataclasses import replace
+
 from convfuzz import Case
 from convfuzz.oracle.judge import Observation
 from convfuzz.records.plan import Plan, Traits
@@ -124,6 +126,25 @@ def test_a_giant_runs_the_first_choices_and_a_few_other_engines_and_frees_its_me
         assert (ran[:2], len(ran), lane.holding) == (["first/a", "second"], 4, False)
         others.update(ran[2:])
     assert others == {f"other{number}" for number in range(6)}
+
+
+def test_a_giants_slow_plan_is_never_built_for_it(monkeypatch):
+    built = []
+    monkeypatch.setattr(JobRunner, "_prepare", lambda self, active, runnable: not built.append(runnable.plan))
+    assert giant_outcome({"quick": 1e-4, "slow": 0.2})[0] == built == ["quick"]
+
+
+def test_a_plan_is_not_blamed_for_what_another_wrote_into_its_result(monkeypatch):
+    def collect(lane):
+        names = [engine for engine, _ in lane._timings]
+        return [Observation(replace(EXACT, wrong=int("wraps" in names), unexplained=1)) for _ in names]
+
+    monkeypatch.setattr(Stopwatch, "collect", collect)
+    replies = []
+    runner = JobRunner(Library({"sound": 0, "wraps": 0}), [Stopwatch()], SharedStatus(), {}, replies.append)
+    runner.start(0, Job(GIANT))
+    verdicts = {run.plan: run.verdict for reply in replies for run in reply.runs}
+    assert verdicts == {"sound": Verdict.PASS, "wraps": Verdict.WRONG}
 
 
 def test_a_giant_whose_plans_are_all_slow_is_not_run():

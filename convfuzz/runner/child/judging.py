@@ -79,7 +79,9 @@ class RunJudge:
     ) -> list[Run]:
         """The runs of plans that were launched together on the same inputs."""
         seen = [outcome for outcome in outcomes if isinstance(outcome, Observation)]
-        if len(groups) > 1 and any(each.changed or each.strays for each in seen):
+        # In a heavy case an offset that wraps leaps the guards, and lands in another plan's result.
+        may_have_leapt = case.is_heavy and sum(judge(each)[0].fails for each in seen) > 1
+        if len(groups) > 1 and (may_have_leapt or any(each.changed or each.strays for each in seen)):
             # One plan's stray writes may have spoiled what the others read or wrote.
             return [self.run_alone(lane, case, group, False) for group in groups]
         rest = iter(outcomes)

@@ -73,17 +73,20 @@ class PlanSelection:
                 yield runnable, seconds
 
     def _for_giant(self, runnables: list[Runnable], taken: int) -> Iterator[tuple[Runnable, float]]:
-        """A plan that builds for each engine, with its predicted seconds, until enough are affordable."""
+        """A plan of each engine, with its predicted seconds, until enough are affordable and build."""
         rest = sorted(runnables, key=lambda each: (each.rank is None, each.rank))
         engines: set[str] = set()
         while rest and taken < self._pace.giant_engines:
             runnable = rest.pop(0)
-            if runnable.plan.engine in engines or not self._prepare(runnable):
+            if runnable.plan.engine in engines:
+                continue
+            # It is timed first, since a target may run the case as it builds a plan.
+            seconds = self._pace.predicted.get(runnable.plan.engine) or self._scaled_up(runnable)
+            if self._affordable(runnable, seconds) and not self._prepare(runnable):
                 continue
             engines.add(runnable.plan.engine)
             if len(engines) == _FIRST_ENGINES:
                 Random(str(self._case)).shuffle(rest)
-            seconds = self._pace.predicted.get(runnable.plan.engine) or self._scaled_up(runnable)
             taken += self._affordable(runnable, seconds)
             yield runnable, seconds
 
