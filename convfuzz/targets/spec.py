@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
+    from convfuzz.case.case import Case
     from convfuzz.targets.base import Target
     from convfuzz.targets.promises import Promises
     from convfuzz.targets.published.package import Package
@@ -57,6 +58,10 @@ class TargetKind(ABC):
     def engine_family(self, engine: str) -> str:
         """The name that an engine shares with those that run the same code, in another pass or type."""
         return engine
+
+    def as_given(self, case: "Case") -> "Case":
+        """The case that the library really gets, if the target runs this one by way of another."""
+        return case
 
     def main_kernel(self, kernels: tuple[str, ...]) -> str:
         """The family of the GPU kernel that does a plan's sums, from the names of all that it launches."""

@@ -201,9 +201,11 @@ def _shrink(retester: Retester, admits: CaseFilter) -> list[Run]:
     """Each smaller failing run in turn, from the original on. None leaves the documented support."""
     stages = [retester.followed]
     target, plan = retester.sandbox.environment.target, retester.followed.plan
+    as_given = retester.sandbox.spec.kind.as_given
 
     def still_fails(case: Case, seeds: int) -> Case | None:
-        if not stays_inside(target, plan, stages[-1].case, case):
+        last = stages[-1].case
+        if not stays_inside(target, plan, last, case) or (as_given(last) == last and as_given(case) != case):
             return None
         retest = retester.retest(case, seeds)
         if not (retest.same and retest.run and admits(retest.run.pinned)):
@@ -212,7 +214,7 @@ def _shrink(retester: Retester, admits: CaseFilter) -> list[Run]:
         return retest.run.pinned
 
     # A failure that recurs inside the support is a defect, whatever else is wrong outside it.
-    still_fails(promises_of(target).within_limits(stages[-1].pinned, plan), SEEDS)
+    still_fails(promises_of(target).within_limits(as_given(stages[-1].pinned), plan), SEEDS)
     # A user's tensors fit only their own shape.
     generated = (stages[-1].pinned.replace(data=kind) for kind in ("ints", "wide", "normal"))
     if stages[-1].case.data_kind is DataKind.FILE and not any(still_fails(c, SEEDS) for c in generated):

@@ -39,6 +39,10 @@ FEATURES = [
     "dgrad x=2x16x9x8 w=32x16x3x2 stride=2 dtype=u8 out=f32 layout=nhwc fuse=bias alpha=2 data=wide",
     "fwd x=2x16x7x7 w=16x16x3x3 layout=nhwc dtype=u8 beta=1",
     "fwd x=2x16x7x7 w=16x16x3x3 layout=nhwc dtype=i8 out=i32",
+    "fwd x=2x16x7x7 w=20x8x3x3 groups=2 pad=1 layout=nhwc dtype=u8 fuse=bias-relu beta=0.25 "
+    "xscale=0.5 wscale=0.5,1,2 yscale=0.25 xzero=128 yzero=3",
+    "fwd x=2x16x7x7 w=16x16x3x3 layout=nhwc dtype=i8 fuse=bias xscale=0.02 wscale=0.003,0.002 yscale=0.05",
+    "dgrad x=2x16x7x7 w=16x16x3x3 layout=nhwc dtype=u8 out=i8 wscale=1,2 yscale=2 xscale=2 xzero=-5 yzero=9",
 ]
 
 

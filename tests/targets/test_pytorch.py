@@ -74,7 +74,7 @@ def test_a_transform_under_pytorch_raises_no_alarm(sandbox, op, filter_size):
     assert Verdict.PASS in found.values()
 
 
-@pytest.mark.parametrize("setting", ["dtype=i8", "dtype=f16 compute=f16", "compute=f64"])
+@pytest.mark.parametrize("setting", ["dtype=i8 out=i32", "dtype=f16 compute=f16", "compute=f64"])
 def test_arithmetic_that_pytorch_lacks_is_unsupported(sandbox, setting):
     assert set(verdicts(sandbox, f"fwd x=1x4x5x5 w=4x4x3x3 {setting}").values()) == {Verdict.UNSUPPORTED}
 

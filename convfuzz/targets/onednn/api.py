@@ -72,6 +72,7 @@ class Arg(IntEnum):
     DIFF_DST = 145
     DIFF_WEIGHTS = 161
     ATTR_SCALES = 4096
+    ATTR_ZERO_POINTS = 8192
 
 
 class StatusError(Exception):
@@ -188,12 +189,20 @@ class Handles:
         call = "memory_desc_create_with_tag"
         return self.make("memory_desc", call, len(shape), dims(shape), dtype, FORMAT_TAG_ANY)
 
-    def attributes(self, post_ops: Sequence[tuple[Any, ...]] = (), scaled: Arg | None = None) -> c_void_p:
-        """A primitive's attributes. A post-op is its name and arguments; `scaled` gets one scale."""
+    def attributes(self, post_ops: Sequence[tuple[Any, ...]], masks: Mapping[int, int]) -> c_void_p:
+        """A primitive's attributes. A post-op is its name and arguments.
+
+        `masks` has each argument that holds scales or zero points, with the axes along which they vary.
+        """
         call = self.library.call
         attributes = self.make("primitive_attr", "primitive_attr_create")
-        if scaled is not None:
-            call("primitive_attr_set_scales_mask", attributes, scaled, 0)
+        for arg, mask in masks.items():
+            kind, name = (
+                (Arg.ATTR_SCALES, "scales")
+                if arg & Arg.ATTR_SCALES
+                else (Arg.ATTR_ZERO_POINTS, "zero_points")
+            )
+            call(f"primitive_attr_set_{name}_mask", attributes, arg ^ kind, mask)
         if post_ops:
             chain = self.make("post_ops", "post_ops_create")
             for name, *values in post_ops:

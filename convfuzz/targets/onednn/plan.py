@@ -8,20 +8,21 @@ from ctypes import c_void_p
 
 import numpy as np
 
+from convfuzz.case.formats import Array
 from convfuzz.case.kinds import DType, Mode, Role
-from convfuzz.oracle.profile import profile
+from convfuzz.oracle.profile import stored_peak
 from convfuzz.records.plan import Plan
 from convfuzz.targets.base import Buffers, Refused, Runnable, Unsupported
 from convfuzz.targets.onednn.api import Arg, DataType, Handles, Status, StatusError
-from convfuzz.targets.onednn.problem import TENSORS, Problem
+from convfuzz.targets.onednn.problem import TENSORS, WEIGHT_SCALES, Problem, quantization
 from convfuzz.targets.onednn.workspace import Workspace
+from convfuzz.targets.pairs import may_saturate
 
 _FLIPPED = "the flipped filter"
 # Without VNNI, int8 kernels add two products of a byte and a weight in 16 bits, so the reorder halves and
 # rounds the weights. Doubling them first undoes that, and 2·255·64 still fits.
 _LARGEST_UNHALVED_WEIGHT = 64
-# For unsigned bytes nothing is halved, and the sum of two products saturates above this.
-_LARGEST_PAIR = 2**15 - 1
+# For unsigned bytes nothing is halved, so on other kernels than these two products can saturate.
 _SUMS_PAIRS_IN_32_BITS = re.compile(r"vnni|amx|avx10|^ref")
 
 
@@ -63,14 +64,20 @@ class Implementation(Runnable):
                 scaling = self._scaling(case.beta) if self._problem.scales_afterwards else None
                 self._outward = self._reorder(self._wanted[case.result], given[case.result], scaling)
             if case.dtype is DType.U8 and not _SUMS_PAIRS_IN_32_BITS.search(self.plan):
-                if 2 * profile(case).a.peak * profile(case).b.peak > _LARGEST_PAIR:
+                if may_saturate(case):
                     raise Unsupported("without VNNI a pair of such products saturates, as documented")
             elif case.dtype.integer and Role.W in self._copies and self._halves_weights():
-                if profile(case).b.peak > _LARGEST_UNHALVED_WEIGHT:
+                if stored_peak(case, Role.W) > _LARGEST_UNHALVED_WEIGHT:
                     raise Unsupported("without VNNI it keeps only 7 bits of each weight, as documented")
                 self._boost = 2
                 self._inward[Role.W] = self._reorder(given[Role.W], self._wanted[Role.W], self._scaling(0.0))
             self._scale_layout = self._handles.strided((1,), DataType.F32, (1,))
+            self._quantization = quantization(case)
+            if self._boost != 1:
+                self._quantization[WEIGHT_SCALES] /= self._boost
+            self._quantizing_arguments = {
+                arg: self._argument(values) for arg, values in self._quantization.items()
+            }
         with refusing_as(Refused):
             self._primitive = self._handles.make("primitive", "primitive_create", self._descriptor)
         self._scratchpad = self._library.layout_of(self._descriptor, Arg.SCRATCHPAD)
@@ -105,8 +112,7 @@ class Implementation(Runnable):
         problem, execute, result = self._problem, self._library.execute, self._problem.case.result
         outside = {role: (problem.given[role], given[role]) for role in TENSORS}
         inside = {role: (self._wanted[role], copies.get(role, given[role])) for role in TENSORS}
-        alpha, boost = ctypes.c_float(problem.case.alpha / self._boost), ctypes.c_float(self._boost)
-        scale = (self._scale_layout, ctypes.addressof(alpha))
+        alpha, boost = ctypes.c_float(problem.case.alpha), ctypes.c_float(self._boost)
         # The result goes in too: beta needs its old contents, and without beta its poison must survive.
         for role, reorder in self._inward.items():
             arguments: dict[int, tuple[c_void_p, int]] = {Arg.SRC: outside[role], Arg.DST: inside[role]}
@@ -117,14 +123,16 @@ class Implementation(Runnable):
         arguments[Arg.SCRATCHPAD] = (self._scratchpad, buffers.workspace + self._workspace.scratchpad)
         for arg, layout in problem.bias.items():
             arguments[arg] = (layout, buffers.address(Role.BIAS))
-        if problem.scales_weights:
-            arguments[Arg.ATTR_SCALES | Arg.WEIGHTS] = scale
-        execute(self._primitive, arguments)
+        execute(self._primitive, arguments | self._quantizing_arguments)
         if result in copies:
             arguments = {Arg.SRC: inside[result], Arg.DST: outside[result]}
             if problem.scales_afterwards:
-                arguments[Arg.ATTR_SCALES | Arg.SRC] = scale
+                arguments[Arg.ATTR_SCALES | Arg.SRC] = (self._scale_layout, ctypes.addressof(alpha))
             execute(self._outward, arguments)
+
+    def _argument(self, values: Array) -> tuple[c_void_p, int]:
+        dtype = DataType.F32 if values.dtype == np.float32 else DataType.S32
+        return self._handles.strided(values.shape, dtype, (1,)), values.ctypes.data
 
     def _halves_weights(self) -> bool:
         """Whether the reorder halves the weights. No query tells, so it tries a filter with a 2 in it."""
@@ -137,7 +145,8 @@ class Implementation(Runnable):
         return bool(arrays[Arg.DST][0] == 1)
 
     def _scaling(self, beta: float) -> c_void_p:
-        return self._handles.attributes([("sum", beta, 0, DataType.UNDEF)] if beta else [], Arg.SRC)
+        post_ops = [("sum", beta, 0, DataType.UNDEF)] if beta else []
+        return self._handles.attributes(post_ops, {Arg.ATTR_SCALES | Arg.SRC: 0})
 
     def _reorder(
         self, source: c_void_p, destination: c_void_p, attributes: c_void_p | None = None

@@ -6,7 +6,11 @@ from ctypes import c_void_p
 from enum import Enum
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convfuzz.case.case import Case
+from convfuzz.case.epilogue import Add, Relu, Scale
+from convfuzz.case.formats import Array
 from convfuzz.case.kinds import Fuse, Op, Role
 from convfuzz.records.plan import Algorithm
 from convfuzz.targets.onednn.api import (
@@ -47,6 +51,9 @@ _SWAPPED_OPS = {Op.FWD: Op.DGRAD, Op.DGRAD: Op.FWD}
 _SWAPPED_ROLES = {Role.X: Role.Y, Role.Y: Role.X}
 # DNNL_ARG_ATTR_MULTIPLE_POST_OP_BASE in 3.2 and in 3.13. A primitive ignores the argument that isn't its own.
 _POST_OP_BASES = (16384, 32768)
+
+
+WEIGHT_SCALES = Arg.ATTR_SCALES | Arg.WEIGHTS
 
 
 class Variant(Enum):
@@ -96,6 +103,26 @@ class Request(NamedTuple):
         return self.op(case) is Op.FWD or (case.fuse is Fuse.NONE and not case.dtype.integer)
 
 
+def quantization(case: Case) -> dict[int, Array]:
+    """The scales and zero points of an integer case, under their arguments. Alpha is part of w's scale."""
+    if not case.dtype.integer:
+        return {}
+    count = case.placements[Role.BIAS].size if len(case.wscale) > 1 else 1
+    found = {WEIGHT_SCALES: np.resize(np.multiply(case.wscale, case.alpha), count).astype(np.float32)}
+    for arg, role in ((Arg.SRC, case.factors[0]), (Arg.DST, case.result)):
+        if case.scales(role) != (1,):
+            found[Arg.ATTR_SCALES | arg] = np.array(case.scales(role), np.float32)
+        if case.zero_points(role) != (0,):
+            found[Arg.ATTR_ZERO_POINTS | arg] = np.array(case.zero_points(role), np.int32)
+    return found
+
+
+def masks(case: Case) -> dict[int, int]:
+    """The axes along which each argument of `quantization` varies: none, or w's groups and filters."""
+    per_channel = (0b11 if case.groups > 1 else 0b1) if len(case.wscale) > 1 else 0
+    return {arg: per_channel if arg == WEIGHT_SCALES else 0 for arg in quantization(case)}
+
+
 def describe(
     handles: Handles,
     op: Op,
@@ -132,13 +159,12 @@ class Problem:
         self._kept = ExitStack()
         self.given = {role: handles.strided(*self._geometry(role)) for role in TENSORS}
         """The layouts in which the case's tensors lie."""
-        self.scales_weights = case.dtype.integer
-        self.scales_afterwards = self._op is not Op.FWD and (case.alpha, case.beta) != (1, 0)
+        self.scales_afterwards = self._op is not Op.FWD and bool(case.epilogue.steps)
         """The backward passes take no attributes, so a reorder applies their alpha and beta."""
         self.bias: dict[int, c_void_p] = {}
         """The bias's layout, under the argument that takes it."""
         post_ops = self._post_ops() if self._op is Op.FWD else []
-        self._attributes = handles.attributes(post_ops, Arg.WEIGHTS if self.scales_weights else None)
+        self._attributes = handles.attributes(post_ops, masks(case))
         handles.library.call("primitive_attr_set_scratchpad_mode", self._attributes, SCRATCHPAD_MODE_USER)
         if request.deterministic:
             handles.library.call("primitive_attr_set_deterministic", self._attributes, 1)
@@ -189,23 +215,30 @@ class Problem:
         return shape, TYPES[placement.dtype], strides
 
     def _post_ops(self) -> list[tuple[Any, ...]]:
-        case = self.case
+        """The steps that aren't scales or zero points. oneDNN adds the bias before the old result."""
         post_ops: list[tuple[Any, ...]] = []
-        if case.alpha != 1 and not self.scales_weights:
-            post_ops.append(("eltwise", AlgKind.ELTWISE_LINEAR, case.alpha, 0.0))
-        if case.fuse is not Fuse.NONE:
-            shape, dtype, strides = self._geometry(Role.BIAS)
-            if post_ops:  # Alpha would scale the convolution's own bias too.
-                layout = self.handles.strided(shape, dtype, strides)
-                self.bias = {base * (len(post_ops) + 1) | Arg.SRC_1: layout for base in _POST_OP_BASES}
-                post_ops.append(("binary", AlgKind.BINARY_ADD, layout))
-            else:
-                self.bias = {Arg.BIAS: self.handles.strided(shape[1:2], dtype, (1,))}
-        if case.beta:
-            post_ops.append(("sum", case.beta, 0, DataType.UNDEF))
-        if case.fuse is Fuse.BIAS_RELU:
-            post_ops.append(("eltwise", AlgKind.ELTWISE_RELU, 0.0, 0.0))
-        return post_ops
+        after_bias: list[tuple[Any, ...]] = []
+        for step in self.case.epilogue.steps:
+            match step:
+                case Scale(factor) if not self.case.dtype.integer:
+                    post_ops.append(("eltwise", AlgKind.ELTWISE_LINEAR, factor, 0.0))
+                case Add(Role.BIAS):
+                    post_ops += self._add_bias(len(post_ops))
+                case Add(_, weight):
+                    after_bias.append(("sum", weight, 0, DataType.UNDEF))
+                case Relu():
+                    after_bias.append(("eltwise", AlgKind.ELTWISE_RELU, 0.0, 0.0))
+        return post_ops + after_bias
+
+    def _add_bias(self, earlier: int) -> list[tuple[Any, ...]]:
+        """Sets `bias`. It is a post-op after `earlier` ones, which would scale the primitive's own bias."""
+        shape, dtype, strides = self._geometry(Role.BIAS)
+        if not earlier:
+            self.bias = {Arg.BIAS: self.handles.strided(shape[1:2], dtype, (1,))}
+            return []
+        layout = self.handles.strided(shape, dtype, strides)
+        self.bias = {base * (earlier + 1) | Arg.SRC_1: layout for base in _POST_OP_BASES}
+        return [("binary", AlgKind.BINARY_ADD, layout)]
 
 
 def _swap_channels(values: tuple[int, ...], first: int) -> tuple[int, ...]:

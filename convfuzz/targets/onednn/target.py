@@ -39,7 +39,8 @@ class OneDnnTarget(Target):
         library.start()
 
     def takes(self) -> frozenset[str]:
-        return BASIC | UNUSUAL | {"i8", "fuse", *(["threads"] if self._library.has_openmp else [])}
+        threads = ["threads"] if self._library.has_openmp else []
+        return BASIC | UNUSUAL | {"i8", "fuse", "scales", "zero-points", *threads}
 
     def versions(self) -> dict[str, str]:
         return {"version": self._library.version, **isa_limit()}

@@ -71,31 +71,35 @@ class Call:
 
     def backend(self, tensors: Tensors) -> str:
         """The backend that PyTorch picks under its present settings, by the name that it has there."""
-        first = tensors[Role.Y] if self.transposed else self._padded(tensors[Role.X])
-        name = str(torch._C._select_conv_backend(first, tensors[Role.W], None, *self._geometry()).name)
+        first = tensors[Role.Y] if self.transposed else self.padded(tensors[Role.X])
+        name = str(torch._C._select_conv_backend(first, tensors[Role.W], None, *self.geometry()).name)
         # Python's copy of the enum lacks this member, and calls it "???".
         return name if name.isalnum() else "MkldnnTranspose" if self.transposed else "Unnamed"
 
     def convolution(self, tensors: Tensors) -> Tensor:
         """A new tensor with the sums, and with the bias if PyTorch can add it."""
         case, aten = self.case, torch.ops.aten
-        x, w, y = self._padded(tensors[Role.X]), tensors[Role.W], tensors[Role.Y]
+        x, w, y = self.padded(tensors[Role.X]), tensors[Role.W], tensors[Role.Y]
         source, output = (y, x) if self.transposed else (x, y)
         flips = case.mode is Mode.CONV
         if case.op is Op.WGRAD:
-            sums = aten.convolution_backward(
-                output, source, w, None, *self._geometry(), [False, True, False]
-            )[1]
+            sums = aten.convolution_backward(output, source, w, None, *self.geometry(), [False, True, False])[
+                1
+            ]
             return sums.flip(self._spatial) if flips else sums
         w = w.flip(self._spatial) if flips else w
         if self.is_forward:
             bias = tensors[Role.BIAS].flatten() if self._own_bias else None
-            sums = aten.convolution(source, w, bias, *self._geometry())
+            sums = aten.convolution(source, w, bias, *self.geometry())
         else:
-            sums = aten.convolution_backward(
-                output, source, w, None, *self._geometry(), [True, False, False]
-            )[0]
-        if case.op is Op.FWD or not self._uneven:
+            sums = aten.convolution_backward(output, source, w, None, *self.geometry(), [True, False, False])[
+                0
+            ]
+        return self.cropped(sums)
+
+    def cropped(self, sums: Tensor) -> Tensor:
+        """A dgrad's result without the padding that `padded` adds to x."""
+        if self.case.op is Op.FWD or not self._uneven:
             return sums
         ends = zip(self._rest, sums.shape[2:], strict=True)
         return sums[(..., *(slice(before, size - after) for (before, after), size in ends))]
@@ -115,12 +119,15 @@ class Call:
         # The next plan may get this memory for its result, where right values would hide unwritten ones.
         sums.fill_(torch.nan)
 
-    def _padded(self, x: Tensor) -> Tensor:
+    def padded(self, x: Tensor, zero: int = 0) -> Tensor:
         if not self._uneven:
             return x
-        return torch.nn.functional.pad(x, [count for ends in reversed(self._rest) for count in ends])
+        return torch.nn.functional.pad(
+            x, [count for ends in reversed(self._rest) for count in ends], value=zero
+        )
 
-    def _geometry(self) -> tuple[Any, ...]:
+    def geometry(self) -> tuple[Any, ...]:
+        """Stride, padding, dilation, whether it is transposed, output padding and groups."""
         case = self.case
         axes = zip(
             case.x[2:], case.pad_before, case.pad_after, case.w[2:], case.dilation, case.stride, strict=True

@@ -9,6 +9,7 @@ from convfuzz.targets import cuda
 from convfuzz.targets.spec import TargetKind, TargetSpec
 
 if TYPE_CHECKING:
+    from convfuzz.case.case import Case
     from convfuzz.targets.base import Target
     from convfuzz.targets.promises import Promises
     from convfuzz.targets.reproducer import Reproducer
@@ -25,6 +26,11 @@ class Torch(TargetKind):
         from convfuzz.targets.pytorch.promises import PROMISES
 
         return PROMISES
+
+    def as_given(self, case: "Case") -> "Case":
+        from convfuzz.targets.pytorch.unsigned import unsigned
+
+        return unsigned(case)
 
     def is_installed(self) -> bool:
         return importlib.util.find_spec("torch") is not None

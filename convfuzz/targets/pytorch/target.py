@@ -9,8 +9,9 @@ import torch
 from convfuzz.case.case import Case
 from convfuzz.case.features import BASIC
 from convfuzz.case.kinds import Role
-from convfuzz.targets.base import Runnable, Scope, Target
+from convfuzz.targets.base import Runnable, Scope, Target, Unsupported
 from convfuzz.targets.loaded import isa_limit, loaded_files
+from convfuzz.targets.pytorch import quantized
 from convfuzz.targets.pytorch.call import Call, stand_ins
 from convfuzz.targets.pytorch.plan import Backend, on_stream
 from convfuzz.targets.pytorch.settings import Settings, choices
@@ -24,6 +25,7 @@ class TorchTarget(Target):
     def __init__(self, on_gpu: bool) -> None:
         self.on_gpu = on_gpu
         self._device = "cuda" if on_gpu else "cpu"
+        self._engines = [] if on_gpu else quantized.built_engines()
         if on_gpu:
             torch.backends.cuda.matmul.allow_tf32 = False  # The default, which the environment can change.
             # Loading cuDNN and cuBLAS takes seconds, which would count against the first case's deadline.
@@ -33,7 +35,13 @@ class TorchTarget(Target):
                 (ones @ ones).sum().item()
 
     def takes(self) -> frozenset[str]:
-        return BASIC | {"fuse", "dgrad-bias", "threads"}
+        return BASIC | {"fuse", "dgrad-bias", "threads"} | (quantized.FEATURES if self._engines else set())
+
+    def require_taken(self, case: Case) -> None:
+        if case.dtype.integer and not self._engines:
+            lacks = "on a GPU" if self.on_gpu else f"in version {torch.__version__}"
+            raise Unsupported(f"PyTorch has no quantized engines {lacks}")
+        super().require_taken(case)
 
     def versions(self) -> dict[str, str]:
         versions = {"version": str(torch.__version__)}
@@ -50,6 +58,8 @@ class TorchTarget(Target):
         return loaded_files(*names)
 
     def plans(self, case: Case, scope: Scope, stream: int) -> list[Runnable]:
+        if case.dtype.integer:
+            return quantized.engine_plans(case, self._engines)
         # Benchmarking tries many engines at every launch.
         benchmark = scope.find or scope.compiled or case.plan is not None
         plans: dict[str, Runnable] = {}
