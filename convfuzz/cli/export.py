@@ -1,20 +1,24 @@
 """`convfuzz export`: a fault as a folder that its library's maintainers can act on."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from convfuzz.cli.corpus import opened
+from convfuzz.cli.corpus import corpus_option, opened
 from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, LibraryOption, TargetOption
 from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.inputs import hold_fault_tensors, spec_for
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import SHIPPED
+from convfuzz.export import toolchain
 from convfuzz.export.folder import FRAMEWORK_SECONDS, export
+from convfuzz.export.recipient import Recipient
 from convfuzz.export.report import REPORT
 from convfuzz.export.running import Execution, ProgramStatus
 from convfuzz.views.facts import run_record, shipped_sentence
+from convfuzz.views.next_steps import build_options
 
 _WORDS = {ProgramStatus.FAILED: "fails", ProgramStatus.PASSED: "passes", ProgramStatus.NOT_RUN: "not run"}
 
@@ -47,7 +51,7 @@ def command(
     hold_fault_tensors(location, [fault])
     folder = folder or Path(f"fault-{fault.id}")
     with working(f"Exporting {fault.id}") as doing:
-        names, lead, seen = export(
+        names, lead, seen, recipient = export(
             fault, spec, folder, spans=known, run=run, framework_seconds=torch_seconds, doing=doing
         )
     programs = seen.programs
@@ -59,6 +63,9 @@ def command(
             "folder": str(folder),
             "files": names,
             "environment": seen.environment and seen.environment.label,
+            "culprit": recipient.culprit and recipient.culprit.name,
+            "tracker": recipient.tracker or None,
+            "public_reports": [each.url for each in recipient.earlier],
             "reproducers": {
                 name: _fields("fault", each.fault) | _fields("control", each.control)
                 for name, each in programs.items()
@@ -71,10 +78,31 @@ def command(
         output.say(f"{name}: {_WORDS[each.fault.status]} ({each.fault.words}){control if ran else ''}")
     if any(each.fault.status is not ProgramStatus.NOT_RUN and not each.proves for each in programs.values()):
         warn("Not every reproducer failed on the fault and passed its control. The report says so.")
+    output.say(f"Wrote {', '.join(names)} to {folder}.")
+    found_in = fault.smallest.environment
+    if seen.environment and not seen.shows_fault:
+        output.say(
+            f"Don't file it yet: no reproducer showed the fault with {seen.environment.label}.", "bold"
+        )
+        if seen.environment.id != found_in.id:
+            options = f"-o {shlex.quote(str(folder))}{build_options(found_in)}{corpus_option(corpus)}"
+            output.suggest([(f"convfuzz export {fault.id} {options}", f"it was found with {found_in.label}")])
+        return
+    if seen.environment and (folders := toolchain.folders_line(spec, seen.environment)):
+        output.say(f"For the report's commands on this machine: {folders}")
     if fault.known and location != SHIPPED:
         output.say(shipped_sentence(fault.known))
         output.say("Before you file it, look for an earlier report.")
-    output.say(f"Wrote {', '.join(names)} to {folder}. Paste {folder / REPORT}, and attach the rest.", "bold")
+    _say_recipient(output, recipient, folder / REPORT)
+
+
+def _say_recipient(output: Output, recipient: Recipient, report: Path) -> None:
+    if recipient.culprit:
+        output.say(f"The fault points to {recipient.culprit.name}. {recipient.culprit.evidence}")
+    for each in recipient.earlier:
+        output.say(f"It may be the bug of {each.url}, so read that first.")
+    where = f" at {recipient.tracker}" if recipient.tracker else ""
+    output.say(f"Paste {report}{where}, and attach the rest.", "bold")
 
 
 def _fields(name: str, execution: Execution | None) -> dict[str, Any]:

@@ -15,8 +15,11 @@ from convfuzz.errors import UserError
 from convfuzz.export import destination, framework, toolchain
 from convfuzz.export.control import confirmed_control, stored_control
 from convfuzz.export.leading import confirmed_lead, stored_lead
+from convfuzz.export.machine import this_machine
+from convfuzz.export.privacy import Anonymizer
+from convfuzz.export.recipient import Recipient, failing_step, recipient
 from convfuzz.export.report import REPORT, Observations, regression_name, regression_test, report
-from convfuzz.export.running import ProgramResult, ProgramRunner
+from convfuzz.export.running import ProgramResult, ProgramRunner, ProgramStatus
 from convfuzz.export.sources import CPP, PYTHON, reproducers, stays_on_gpu
 from convfuzz.export.subject import Subject
 from convfuzz.history.table import Span
@@ -36,6 +39,8 @@ _ELEMENTS_PER_SECOND = 1e6
 _START_SECONDS = 180
 # Each launch builds its plan anew.
 _COMPILE_SECONDS = 2
+# A library's collector of the environment may run pip, which would ask its index for a newer pip.
+_OFFLINE = {"PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 
 
 class Exported(NamedTuple):
@@ -43,6 +48,7 @@ class Exported(NamedTuple):
     run: Run
     """The one that the report leads with, and that the reproducers repeat."""
     seen: Observations
+    recipient: Recipient
 
 
 def export(
@@ -61,7 +67,8 @@ def export(
     files = reproducers(subject, library)
     extras = {each.name: each.text.encode() for each in library.attachments(fault)}
     scripts = [library.framework.file] if run and framework_seconds and library.framework else []
-    destination.require_room(folder, [REPORT, regression_name(fault), *files, *extras, *scripts])
+    steps = [library.step.file] if run and library.step else []
+    destination.require_room(folder, [REPORT, regression_name(fault), *files, *extras, *scripts, *steps])
     with Sandbox(spec) as sandbox:
         here = _environment(sandbox) if run else "export was told not to run it"
         if isinstance(here, Environment):
@@ -74,10 +81,14 @@ def export(
         else:
             seen = _untried(None, subject, files, here)
     files |= extras | {name: seen.script.source.encode() for name in scripts if seen.script}
+    files |= {name: seen.step.source.encode() for name in steps if seen.step}
     files[regression_name(fault)] = regression_test(fault, subject, library).encode()
-    files = {REPORT: report(fault, lead.stored, subject, library, seen, spans).encode(), **files}
+    to = recipient(fault, lead, library, seen.step)
+    anonymous = Anonymizer(spec, lead.finding.environment, seen.environment)
+    text = report(fault, lead.stored, subject, library, seen, spans, to, anonymous)
+    files = {REPORT: text.encode(), **files}
     destination.publish(folder, files)
-    return Exported(list(files), lead.finding.run, seen)
+    return Exported(list(files), lead.finding.run, seen, to)
 
 
 def _library(fault: Fault, spec: TargetSpec) -> Reproducer:
@@ -146,6 +157,9 @@ def _try(
         logged = library.log_variables and pool.submit(
             runner.run, python, variables | dict(library.log_variables)
         )
+        collected = library.environment_module and pool.submit(
+            runner.run, [sys.executable, "-m", library.environment_module], _OFFLINE
+        )
         script = None
         if seconds and library.framework and framework.can_show(fault, subject.finding):
             with Sandbox(resolve(library.framework.target)) as own:
@@ -154,4 +168,15 @@ def _try(
         programs = {name: future.result() for name, future in running.items()}
         if script and library.framework:
             programs[library.framework.file] = script.result
-        return Observations(here, programs, library.log(logged.result().output) if logged else [], script)
+        shows = programs[PYTHON].fault.status is ProgramStatus.FAILED
+        if step := failing_step(subject, library, runner, variables) if shows else None:
+            programs[step.file] = step.result
+        return Observations(
+            here,
+            programs,
+            library.log(logged.result().output) if logged else [],
+            script,
+            step,
+            this_machine(library.toolchain, here.on_gpu),
+            collected.result().output if collected else "",
+        )

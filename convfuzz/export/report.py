@@ -1,6 +1,6 @@
 """report.md and the regression test: what the corpus knows of a fault, and what the export saw."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from convfuzz.case.axes import parameters
@@ -10,7 +10,9 @@ from convfuzz.case.kinds import DataKind, Role
 from convfuzz.export import toolchain, wording
 from convfuzz.export.framework import Script
 from convfuzz.export.literals import comment
+from convfuzz.export.recipient import FailingStep, Recipient
 from convfuzz.export.running import ProgramResult, ProgramStatus
+from convfuzz.export.sources import PYTHON, python_program
 from convfuzz.export.subject import Subject
 from convfuzz.export.text import code, render
 from convfuzz.history.table import Span
@@ -24,6 +26,8 @@ from convfuzz.targets.reproducer import Reproducer
 
 REPORT = "report.md"
 _MOST_LOG_LINES = 240
+# A longer program is folded away.
+_MOST_OPEN_LINES = 250
 _CONTENTS = {
     DataKind.INTS: "±1 and ±2",
     DataKind.WIDE: "whole numbers",
@@ -39,6 +43,14 @@ class Observations(NamedTuple):
     programs: Mapping[str, ProgramResult]
     log: Sequence[str] = ()
     script: Script | None = None
+    step: FailingStep | None = None
+    machine: Mapping[str, str] = {}
+    collected: str = ""
+    """What the library's own collector says of the environment."""
+
+    @property
+    def shows_fault(self) -> bool:
+        return any(each.fault.status is ProgramStatus.FAILED for each in self.programs.values())
 
 
 def regression_name(fault: Fault) -> str:
@@ -58,13 +70,21 @@ def report(
     library: Reproducer,
     seen: Observations,
     spans: Sequence[Span],
+    recipient: Recipient,
+    anonymous: Callable[[str], str],
 ) -> str:
-    """The text of report.md. `stored` is the finding whose region it states."""
+    """The text of report.md. `stored` is the finding whose region it states.
+
+    All that it quotes of a library or a program goes through `anonymous`.
+    """
     finding, case = subject.finding, subject.fault.case
     listed = [case, *([seen.script.case] if seen.script else [])]
     switches = ", or with ".join(map(code, seen.script.switches)) if seen.script else ""
     promise = promises_of(fault.target).standing(finding.run).promise
-    others = (f"{name} {each}" for name, each in finding.environment.versions.items() if name != "version")
+    # What is known of this machine says nothing of a fault that was seen on another.
+    is_here = seen.environment is not None and seen.environment.id == finding.environment.id
+    environment = library.environment(finding.environment, seen.log if is_here else [])
+    roles = [role for role in Role if role in (*case.inputs, case.result)]
     return render(
         "report.md.j2",
         fault=fault,
@@ -74,15 +94,19 @@ def report(
         library=library,
         seen=seen,
         title=wording.title(finding, library),
+        recipient=recipient,
+        anonymous=anonymous,
+        program=_program(subject, library, seen),
+        most_open_lines=_MOST_OPEN_LINES,
         condition=condition_sentence(stored, listed) if stored.region.sweeps else "",
         promise=promise and str(promise),
         spans=[span for span in spans if span.is_telling],
         regression=any(span.regressed for span in spans),
         sizes=library.sizes(case),
-        contents={role: _contents(case, role) for role in Role if role in (*case.inputs, case.result)},
+        tensors={role: (library.tensor(case, role), _contents(case, role)) for role in roles},
         actual=" ".join(explain(finding.run)[1:]) or f"It {symptom_words(finding.run.verdict)}.",
         other_engines=[engine for engine in fault.engines if engine != finding.run.engine],
-        commands="\n".join(_commands(library, finding.environment, seen.environment)),
+        commands="\n".join(_commands(library, finding.environment)),
         difference=_difference(subject),
         tried={
             name: each
@@ -90,24 +114,31 @@ def report(
             if each.fault.status is not ProgramStatus.NOT_RUN
         },
         tried_with=seen.environment and wording.environment_words(seen.environment, library),
-        own_command=not subject.history and library.own_command(case),
+        own_command=not (subject.history or seen.step) and library.own_command(case),
         workarounds=[f"The script above passes with {switches}."] * bool(switches)
         + [each.advice for each in library.attachments(fault)],
-        environment=", ".join([wording.environment_words(finding.environment, library), *others]),
+        environment={**environment, **seen.machine} if is_here else environment,
+        is_here=is_here,
         log="\n".join(seen.log[:_MOST_LOG_LINES]),
         number=number_text,
     )
 
 
-def _commands(library: Reproducer, about: Environment, here: Environment | None) -> list[str]:
+def _program(subject: Subject, library: Reproducer, seen: Observations) -> tuple[str, str] | None:
+    """The name and text of the program that the report holds. None if the framework's script will do."""
+    if seen.step:
+        return seen.step.file, seen.step.source
+    return None if seen.script else (PYTHON, python_program(subject, library.without_folders()))
+
+
+def _commands(library: Reproducer, about: Environment) -> list[str]:
     """A shell's lines that run both reproducers on the build that the report is `about`."""
     if not library.toolchain:
         return ["python repro.py"]
-    same = here and here.version == about.version
     version = comment(wording.library_words(about, library))
     return [
-        f"# These folders must hold {version}.",
-        *toolchain.shell_lines(library, about, here if same else None),
+        f"# Set LIB and INCLUDE to the folders that hold the libraries and the headers of {version}.",
+        *toolchain.shell_lines(library, about),
         "python repro.py",
     ]
 

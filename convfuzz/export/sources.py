@@ -21,9 +21,10 @@ from convfuzz.records.run import Verdict
 from convfuzz.runner.child.guarded import FENCE, GUARD
 from convfuzz.runner.lane import guard_word
 from convfuzz.targets.base import GUARD_BYTES
-from convfuzz.targets.reproducer import Fields, Name, Reproducer
+from convfuzz.targets.reproducer import Fields, Name, Reproducer, Step
 
 PYTHON, CPP = "repro.py", "repro.cpp"
+ALONE = "This step runs alone, without the convolution."
 # Each is imported, or included, if the program's text uses it.
 _MODULES = "ctypes glob importlib importlib.util itertools math mmap os re signal sys warnings"
 _HEADERS = {
@@ -53,7 +54,7 @@ _MOST_TERMS = {PYTHON: (2**26, 2**33), CPP: (2**28, 2**37)}
 
 def reproducers(subject: Subject, library: Reproducer) -> dict[str, bytes]:
     """Each file by its name: the programs, and the user's own tensors if they read any."""
-    files = {PYTHON: _python(subject, library).encode()}
+    files = {PYTHON: python_program(subject, library).encode()}
     if library.toolchain:
         files[CPP] = _cpp(subject, library).encode()
     for case in (case for case in subject.cases if case.data_kind is DataKind.FILE):
@@ -69,12 +70,14 @@ def stays_on_gpu(subject: Subject) -> bool:
     return large and subject.finding.environment.on_gpu
 
 
-def _python(subject: Subject, library: Reproducer) -> str:
+def python_program(subject: Subject, library: Reproducer, step: Step | None = None) -> str:
+    """With `step`, a program that runs only that step of the call."""
     giant, lists = stays_on_gpu(subject), listed.can_list(subject)
     context = _context(subject, library, None if lists else _MOST_TERMS[PYTHON][giant])
     exotic = lists and not all(hasattr(np, FORMATS[dtype].numpy) for dtype in _types(subject))
     needs = "CuPy, " * giant + "ml_dtypes, " * exotic + library.needs
     context |= {"skeleton": "program.py.j2", "giant": giant, "needs_ml_dtypes": exotic, "needs": needs}
+    context |= {"alone": ALONE if step else "", "file": step.file if step else PYTHON}
     draft = render_text(library.template(".py"), **context, imports=[], constants=[])
     imports = [name for name in _MODULES.split() if re.search(rf"(?<![\w.]){name}\.", draft)]
     named = {name: value for name, value in library.constants.items() if re.search(rf"\b{name}\b", draft)}

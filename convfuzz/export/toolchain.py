@@ -34,34 +34,38 @@ def build_line(toolchain: Toolchain) -> str:
     return " ".join(_command(toolchain, toolchain.compiler[0], '"$INCLUDE"', f'"$LIB"/{toolchain.library}'))
 
 
-def shell_lines(library: Reproducer, about: Environment, here: Environment | None) -> list[str]:
-    """They name a build to both reproducers, and build and run the C++. `here` has that build's folders."""
+def shell_lines(library: Reproducer, about: Environment) -> list[str]:
+    """They give both reproducers the build whose folders LIB and INCLUDE name, and build and run the C++."""
     toolchain = library.toolchain
     assert toolchain
-    file = main_file(toolchain, here) if here else None
-    folders = file and file.parent, file and headers(toolchain, file)
-    lib, include = (_quoted(each, name) for each, name in zip(folders, ("lib", "include"), strict=True))
-    # A build's main file may lack the link that has the usual name.
-    name = toolchain.library if not file or file.with_name(toolchain.library).exists() else file.name
-    exported = library.variables(about) | {toolchain.variable: f'"$LIB"/{shlex.quote(name)}'}
+    exported = library.variables(about) | {toolchain.variable: f'"$LIB"/{toolchain.library}'}
     if toolchain.loads_parts:
         exported["LD_LIBRARY_PATH"] = '"$LIB${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
-    return [
-        f"LIB={lib} INCLUDE={include}",
-        "export " + " ".join(map("=".join, exported.items())),
-        build_line(toolchain._replace(library=shlex.quote(name))),
-        "./repro",
-    ]
+    return ["export " + " ".join(map("=".join, exported.items())), build_line(toolchain), "./repro"]
+
+
+def folders_line(spec: TargetSpec, here: Environment) -> str:
+    """Sets LIB and INCLUDE to the folders of the build that was loaded here; empty if they weren't found."""
+    if not (toolchain := _toolchain(spec)) or not (file := main_file(toolchain, here)):
+        return ""
+    include = headers(toolchain, file)
+    return f"LIB={shlex.quote(str(file.parent))}" + (
+        f" INCLUDE={shlex.quote(str(include))}" if include else ""
+    )
+
+
+def find_compiler(toolchain: Toolchain) -> str | None:
+    name = toolchain.compiler[0]
+    return shutil.which(name) or shutil.which(name, path="/usr/local/cuda/bin")
 
 
 def build_command(spec: TargetSpec, here: Environment) -> list[str] | None:
     """Against the build that the sandbox loaded on this machine; None if the target has no C++ reproducer."""
     if not (toolchain := _toolchain(spec)):
         return None
-    name, library = toolchain.compiler[0], main_file(toolchain, here)
-    if not (compiler := shutil.which(name) or shutil.which(name, path="/usr/local/cuda/bin")):
-        raise Missing(f"{name} is not installed")
-    if not library:
+    if not (compiler := find_compiler(toolchain)):
+        raise Missing(f"{toolchain.compiler[0]} is not installed")
+    if not (library := main_file(toolchain, here)):
         raise Missing(f"{toolchain.library} was not found")
     if not (folder := headers(toolchain, library)):
         hint = toolchain.headers_hint and f"; {toolchain.headers_hint}"
@@ -89,13 +93,6 @@ def headers(toolchain: Toolchain, library: Path) -> Path | None:
     beside = (library.parent.parent / "include", library.parent / "include")
     folders = (*beside, Path(sys.prefix) / "include", *map(Path, _SYSTEM_HEADERS))
     return next((folder for folder in folders if (folder / toolchain.header).is_file()), None)
-
-
-def _quoted(folder: Path | None, name: str) -> str:
-    """For a shell, and without the user's name."""
-    if folder and folder.is_relative_to(Path.home()) and Path.home().name:
-        return f"~/{shlex.quote(str(folder.relative_to(Path.home())))}"
-    return shlex.quote(str(folder or f"/path/to/{name}"))
 
 
 def _toolchain(spec: TargetSpec) -> Toolchain | None:

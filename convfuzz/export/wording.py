@@ -1,16 +1,11 @@
 """A fault in the words of someone who has never used convfuzz."""
 
-from convfuzz.case.kinds import Fuse, Op
+from convfuzz.case.kinds import Fuse
 from convfuzz.oracle.explain import symptom_words
 from convfuzz.records.environment import Environment
 from convfuzz.records.finding import Finding
 from convfuzz.targets.reproducer import Reproducer
 
-_PASSES = {
-    Op.FWD: "forward convolution",
-    Op.DGRAD: "data gradient (dgrad)",
-    Op.WGRAD: "filter gradient (wgrad)",
-}
 _FUSED = {Fuse.NONE: "", Fuse.BIAS: " with bias", Fuse.BIAS_RELU: " with bias and ReLU"}
 
 
@@ -26,5 +21,5 @@ def environment_words(environment: Environment, library: Reproducer) -> str:
 def title(finding: Finding, library: Reproducer) -> str:
     run, case = finding.run, finding.run.case
     where = f" on {run.engine}" if run.plan and library.has_plans else ""
-    call = f"{case.dtype} {_PASSES[case.op]}{_FUSED[case.fuse]}"
+    call = f"{library.operation(run.pinned)}{_FUSED[case.fuse]}"
     return f"{library_words(finding.environment, library)}: {call}{where} {symptom_words(run.verdict)}"

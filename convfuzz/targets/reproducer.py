@@ -14,13 +14,20 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from convfuzz.case.case import Case
-from convfuzz.case.kinds import DType
+from convfuzz.case.kinds import DType, Op, Role
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
 from convfuzz.records.run import Run
+from convfuzz.targets.filing import Culprit, NamedTensor, PublicReport
 from convfuzz.targets.geometry import Geometry, plain_geometry
 
 Fields = dict[str, Any]
+_PASSES = {
+    Op.FWD: "forward convolution",
+    Op.DGRAD: "data gradient (dgrad)",
+    Op.WGRAD: "filter gradient (wgrad)",
+}
 
 
 class Name(NamedTuple):
@@ -55,6 +62,17 @@ class Attachment(NamedTuple):
     text: str
     advice: str
     """How to use it, in Markdown."""
+
+
+class Step(NamedTuple):
+    """A step around the convolution, which call.py.j2 runs alone if the variable `alone` holds.
+
+    The template prints `alone` before that step, so that a failure on the way there isn't blamed on it.
+    """
+
+    file: str
+    """Of that program."""
+    culprit: Culprit
 
 
 class Framework(ABC):
@@ -97,6 +115,11 @@ class Reproducer(ABC):
     log_variables: tuple[tuple[str, str], ...] = ()
     """They make the library print its own log."""
     framework: Framework | None = None
+    tracker = ""
+    """The address at which its maintainers take reports."""
+    step: Step | None = None
+    environment_module = ""
+    """A module of its own that prints the environment, if its issue template asks for that output."""
 
     def template(self, suffix: str) -> str:
         return Path(inspect.getfile(type(self))).with_name(f"call{suffix}.j2").read_text()
@@ -116,6 +139,21 @@ class Reproducer(ABC):
         """More variables for the templates. Raises UserError for a plan that they can't pin."""
         return {}
 
+    def without_folders(self) -> "Reproducer":
+        """One whose programs name none of the user's folders, for the text of a report."""
+        return self
+
+    def operation(self, case: Case) -> str:
+        """What the case asks of the library, with its type, in the library's own words."""
+        return f"{case.dtype} {_PASSES[case.op]}"
+
+    def tensor(self, case: Case, role: Role) -> NamedTensor:
+        sizes, code = self.sizes(case), self.type_code(case.placements[role].dtype)
+        is_gradient = case.op is not Op.FWD and role in (Role.Y, case.result)
+        name = f"d{role}" if is_gradient else str(role)
+        type_name = code.name if isinstance(code, Name) else code
+        return NamedTensor(name, type_name, sizes.shapes[role], sizes.strides[role])
+
     def plan_words(self, case: Case) -> str:
         """The case's plan for a maintainer, in Markdown."""
         return f"`{case.plan}`"
@@ -125,11 +163,24 @@ class Reproducer(ABC):
         return {}
 
     def own_command(self, case: Case) -> str:
-        """A command of the library's own test program that runs the case; empty if none can state it."""
+        """A command of the library's own test program that states the whole call; empty if none can."""
         return ""
 
     def log(self, output: str) -> list[str]:
         """The lines of a run with `log_variables` that a maintainer reads."""
+        return []
+
+    def environment(self, about: Environment, log: Sequence[str]) -> dict[str, str]:
+        """The build and the device, as its issue template names them. `log` is that build's, or empty."""
+        others = {name: value for name, value in about.versions.items() if name != "version"}
+        version = {self.title: about.version} if self.has_plans else {}
+        return {**version, "GPU" if about.on_gpu else "CPU": about.device, **others}
+
+    def culprit(self, finding: Finding) -> Culprit | None:
+        """Another library that the finding's stored evidence, such as its kernels, points to."""
+        return None
+
+    def public_reports(self, finding: Finding, culprit: Culprit | None) -> Sequence[PublicReport]:
         return []
 
     def attachments(self, fault: Fault) -> list[Attachment]:

@@ -45,7 +45,8 @@ def test_a_planted_fault_goes_from_a_failing_run_to_a_report_and_a_regression_te
 
 
 def exported_claim(tmp_path, name, line, **fields):
-    *_, seen = export(Fault((claimed(line, target=f"function:{name}", **fields),)), planted(name), tmp_path)
+    finding = claimed(line, target=f"function:{name}", **fields)
+    seen = export(Fault((finding,)), planted(name), tmp_path).seen
     return seen.programs["repro.py"], (tmp_path / "report.md").read_text()
 
 

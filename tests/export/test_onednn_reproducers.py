@@ -183,6 +183,7 @@ def test_the_cpp_reproducer_notices_each_kind_of_harm(tmp_path, monkeypatch, san
         (
             "fwd x=1x1x32x64 w=1x1x2x4 stride=2,1 pad=0,1:2 dtype=i8 out=i32 layout=nhwc plan=jit:avx2",
             "OMP_NUM_THREADS=1 benchdnn --conv --dir=FWD_D --dt=s8:s8:s32 --stag=axb --dtag=axb "
+            "--attr-scales=wei:common:1 --attr-scratchpad=user "
             "--impl=jit:avx2 mb1_ic1oc1_ih32oh16kh2sh2dh0ph0_iw64ow64kw4sw1dw0pw1",
         ),
         ("wgrad x=2x1x1 w=1x1x1 ygap=0,1,0", " --stag=abx --strides=::2x1x1 "),
@@ -194,7 +195,7 @@ def test_a_case_is_stated_to_benchdnn(line, wanted):
 
 
 def test_benchdnn_gets_no_line_for_what_it_cannot_state():
-    for keys in ("fwd offset=1", "fwd mode=conv", "dgrad alpha=2"):
+    for keys in ("fwd offset=1", "fwd mode=conv", "dgrad alpha=2", "fwd stride=2", "fwd plan=jit:avx2/2"):
         assert not OneDnnReproducer().own_command(Case.parse(f"{keys} x=1x1x3 w=1x1x2"))
 
 

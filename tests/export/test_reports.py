@@ -13,7 +13,7 @@ from export.exporting import assert_proves, claimed, convfuzz, exported, minimiz
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
-from convfuzz.export import listed
+from convfuzz.export import listed, toolchain
 from convfuzz.export.control import stored_control
 from convfuzz.export.folder import export
 from convfuzz.export.leading import stored_lead
@@ -99,10 +99,13 @@ def test_a_lost_infinity_fails_only_where_the_plan_promises_to_keep_it(tmp_path,
 
 @pytest.mark.skipif(not LIBRARY, reason="needs a second oneDNN in CONVFUZZ_TEST_ONEDNN")
 @pytest.mark.slow
-def test_the_printed_commands_load_the_build_that_the_report_is_about(tmp_path):
+def test_the_printed_commands_load_the_build_whose_folders_they_are_given(tmp_path):
     finding = minimized(resolve("onednn", LIBRARY), "wgrad x=2x1x1 w=1x1x1 ygap=0,1,0")
     export(Fault((finding,)), resolve("onednn", LIBRARY), tmp_path, framework_seconds=0)
-    commands = re.search(r"```sh\n(.*?)```", (tmp_path / "report.md").read_text(), re.DOTALL)[1]
+    report = (tmp_path / "report.md").read_text()
+    assert LIBRARY not in report and "reorder" not in report.splitlines()[0]
+    folders = toolchain.folders_line(resolve("onednn", LIBRARY), finding.environment)
+    commands = folders + re.search(r"```sh(\n.*?)```", report, re.DOTALL)[1]
     # The other build is on the path, and beside this Python.
     variables = {"LD_LIBRARY_PATH": f"{sys.prefix}/lib", "PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
     done = subprocess.run(

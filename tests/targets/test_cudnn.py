@@ -10,7 +10,7 @@ from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import Scope
 from convfuzz.targets.cudnn import knobs
-from convfuzz.targets.cudnn.kernels import main_kernel
+from convfuzz.targets.kernel_names import main_kernel
 from convfuzz.targets.registry import resolve
 from convfuzz.triage.siblings import kernels_and_twins
 

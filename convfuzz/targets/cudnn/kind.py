@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from convfuzz.gpus import has_nvidia_gpu
 from convfuzz.targets import cuda
-from convfuzz.targets.cudnn.kernels import main_kernel
+from convfuzz.targets.kernel_names import main_kernel
 from convfuzz.targets.published.package import Package
 from convfuzz.targets.published.wheels import Wheels
 from convfuzz.targets.spec import TargetKind, TargetSpec

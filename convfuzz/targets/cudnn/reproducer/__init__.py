@@ -10,7 +10,9 @@ from convfuzz.case.kinds import DType, Fuse, Layout, Op
 from convfuzz.errors import UserError
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
 from convfuzz.records.plan import plan_of
+from convfuzz.targets import cublas
 from convfuzz.targets.cudnn import constants
 from convfuzz.targets.cudnn.fusion import Fusion, fusion, named_set, pointwise_type
 from convfuzz.targets.cudnn.geometry import geometry, in_vectors
@@ -20,6 +22,7 @@ from convfuzz.targets.cudnn.library import CUDA_OUT_OF_MEMORY
 from convfuzz.targets.cudnn.reproducer.errata import errata
 from convfuzz.targets.cudnn.reproducer.log import excerpt
 from convfuzz.targets.cudnn.variants import Variant, vectorized
+from convfuzz.targets.filing import Culprit, PublicReport
 from convfuzz.targets.geometry import Geometry
 from convfuzz.targets.pytorch.reproducer import PlainTorch
 from convfuzz.targets.reproducer import Attachment, Fields, Name, Reproducer, Toolchain
@@ -45,6 +48,13 @@ _VARIANT_WORDS = {
     Variant.INT8X4: ", on vectors of 4 channels, which the strides count",
     Variant.INT8X32: ", on vectors of 32 channels, which the strides count",
     Variant.REORDERED: ", on vectors of 32 channels, which the strides count, and a reordered filter",
+}
+_IN_TEMPLATE = {
+    "version": "cuDNN backend",
+    "build": "cuDNN build",
+    "cublas": "cuBLAS",
+    "cuda": "CUDA runtime",
+    "driver": "CUDA driver",
 }
 
 
@@ -89,6 +99,7 @@ class CudnnReproducer(Reproducer):
     aborts_if_incomplete = True
     log_variables = (("CUDNN_LOGLEVEL_DBG", "3"), ("CUDNN_LOGDEST_DBG", "stdout"))
     framework = PlainTorch(on_gpu=True)
+    tracker = "https://github.com/NVIDIA/cudnn-frontend/issues/new?template=bug_report.yml"
 
     def type_code(self, dtype: DType) -> Name:
         return _named(constants.DATA_TYPES[dtype])
@@ -146,22 +157,42 @@ class CudnnReproducer(Reproducer):
             fields["filter_format"] = _named(constants.TensorFormat["NHWC" if nhwc else "NCHW"])
         return fields
 
+    def operation(self, case: Case) -> str:
+        call = _PASSES[case.op].operation.lower().replace("_", " ")
+        return f"{self.type_code(case.dtype).name} convolution {call}" + f" ({case.op})" * (
+            case.op is not Op.FWD
+        )
+
     def plan_words(self, case: Case) -> str:
+        own = _PASSES[case.op]
         if not (parsed := _engine(case)):
             fields = self.fields(case, [case])
-            return f"**algorithm {fields['algo']}** of the legacy API, with `{fields['math'].name}`"
+            call = "BiasActivationForward" if case.fuse is not Fuse.NONE else own.call
+            return f"**algorithm {fields['algo']}** of `cudnnConvolution{call}`, with `{fields['math'].name}`"
         knobs = [
             f"`{constants.KNOB_NAMES.get(knob, str(knob)).upper()}` = {value}"
             for knob, value in (parsed[1] or {}).items()
         ]
         variant = _VARIANT_WORDS.get(named_variant(case.plan), "")
-        return f"**engine {parsed[0]}** of the backend API, with {', '.join(knobs) or 'no knob set'}{variant}"
+        graph = f"a graph of `CUDNN_BACKEND_OPERATION_CONVOLUTION_{own.operation}_DESCRIPTOR`"
+        graph += " and pointwise operations" * (case.fuse is not Fuse.NONE)
+        return f"**engine {parsed[0]}** for {graph}, with {', '.join(knobs) or 'no knob set'}{variant}"
 
     def variables(self, environment: Environment) -> dict[str, str]:
         return {"CUDNN_LIB_CONFIG": "GRAPH_JIT_ONLY"} if environment.versions.get("build") == "jit" else {}
 
     def log(self, output: str) -> list[str]:
         return excerpt(output)
+
+    def environment(self, about: Environment, log: Sequence[str]) -> dict[str, str]:
+        named = {_IN_TEMPLATE.get(name, name): value for name, value in about.versions.items()}
+        return {"cuDNN frontend": "none; the reproducers call the backend", **named, "GPU": about.device}
+
+    def culprit(self, finding: Finding) -> Culprit | None:
+        return cublas.culprit(finding)
+
+    def public_reports(self, finding: Finding, culprit: Culprit | None) -> Sequence[PublicReport]:
+        return cublas.public_reports(finding)
 
     def attachments(self, fault: Fault) -> list[Attachment]:
         return errata(fault)

@@ -1,6 +1,7 @@
 """A function's part in an export. Its file comes from the spec, which the user typed, not from the corpus."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from convfuzz.case.case import Case
@@ -18,6 +19,9 @@ class FunctionReproducer(Reproducer):
 
     def __init__(self, spec: TargetSpec) -> None:
         self.title, self._spec = f"{spec.name}()", spec
+
+    def without_folders(self) -> Reproducer:
+        return FunctionReproducer(replace(self._spec, home=Path(self._spec.home).name, search_path=(".",)))
 
     def type_code(self, dtype: DType) -> str:
         return FORMATS[dtype].numpy

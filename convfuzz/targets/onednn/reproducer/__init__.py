@@ -1,18 +1,20 @@
 """oneDNN's part in an export. The templates mirror the calls of `problem.py` and `plan.py`."""
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from convfuzz.case.case import Case
-from convfuzz.case.kinds import DType, Op
+from convfuzz.case.kinds import DType, Op, Role
 from convfuzz.records.environment import Environment
+from convfuzz.records.finding import Finding
 from convfuzz.records.plan import plan_of
+from convfuzz.targets.filing import Culprit, NamedTensor, PublicReport
 from convfuzz.targets.onednn import api
 from convfuzz.targets.onednn.problem import ARGS, TENSORS, TYPES, Request, Variant
-from convfuzz.targets.onednn.reproducer.benchdnn import benchdnn_line
+from convfuzz.targets.onednn.reproducer import upstream
+from convfuzz.targets.onednn.reproducer.benchdnn import benchdnn_line, weights
 from convfuzz.targets.pytorch.reproducer import PlainTorch
-from convfuzz.targets.reproducer import Fields, Name, Reproducer, Toolchain
+from convfuzz.targets.reproducer import Fields, Name, Reproducer, Step, Toolchain
 
 _CONSTANTS = {
     **{f"dnnl_{each.name.lower()}": int(each) for kind in (api.PropKind, api.AlgKind) for each in kind},
@@ -22,6 +24,16 @@ _CONSTANTS = {
     "dnnl_out_of_memory": int(api.Status.OUT_OF_MEMORY),
     "dnnl_format_tag_any": api.FORMAT_TAG_ANY,
     "dnnl_scratchpad_mode_user": api.SCRATCHPAD_MODE_USER,
+    # Only the program that runs the reorders alone asks how a layout is made.
+    "dnnl_blocked": 2,
+    "dnnl_query_strides": 14,
+    "dnnl_query_ndims_s32": 256,
+    "dnnl_query_dims": 257,
+    "dnnl_query_padded_dims": 260,
+    "dnnl_query_format_kind": 262,
+    "dnnl_query_inner_nblks_s32": 263,
+    "dnnl_query_inner_blks": 264,
+    "dnnl_query_inner_idxs": 265,
 }
 _PASSES = {Op.FWD: "forward", Op.DGRAD: "backward_data", Op.WGRAD: "backward_weights"}
 
@@ -53,6 +65,8 @@ class OneDnnReproducer(Reproducer):
     constants = _CONSTANTS
     log_variables = (("ONEDNN_VERBOSE", "2"),)
     framework = PlainTorch(on_gpu=False)
+    tracker = upstream.TRACKER
+    step = Step("repro_reorder.py", upstream.REORDER)
 
     def type_code(self, dtype: DType) -> Name:
         return Name(f"dnnl_{TYPES[dtype].name.lower()}")
@@ -80,28 +94,48 @@ class OneDnnReproducer(Reproducer):
         fields |= {"pad_right": request.pad_after(case)} if used["deconv"] else {}
         return fields | ({"deterministic": request.deterministic} if used["asks_determinism"] else {})
 
+    def operation(self, case: Case) -> str:
+        primitive = _primitive(case)
+        types = [TYPES[case.placements[Role(role)].dtype].name.lower() for role in primitive.args]
+        named = ":".join(types) if len(set(types)) > 1 else types[0]
+        named = f"int8 ({':'.join(types)})" if case.dtype.integer else named
+        return f"{named} {primitive.kind} {primitive.direction}"
+
+    def tensor(self, case: Case, role: Role) -> NamedTensor:
+        named = super().tensor(case, role)._replace(name=_primitive(case).args.get(role, role).lower())
+        if role is not Role.W:
+            return named
+        shape, strides = weights(case, _request(case))
+        return named._replace(shape=shape, strides=strides)
+
     def plan_words(self, case: Case) -> str:
-        tensors, request = ", ".join(_variant(case).value), _request(case)
+        tensors = ", ".join(self.tensor(case, role).name for role in _variant(case).value)
         layouts = f"format `any` for {tensors}" if tensors else "every tensor in the layout above"
-        deconv = (
-            f" of `{_primitive(case).name}`, whose source is y and whose destination is x" * request.deconv
-        )
-        attribute = ", and the `deterministic` attribute" * request.deterministic
-        return f"the implementation `{plan_of(case).engine}`{deconv}, with {layouts}{attribute}"
+        attribute = ", and the `deterministic` attribute" * _request(case).deterministic
+        implementation = f"the implementation `{plan_of(case).engine}` of `{_primitive(case).name}`"
+        return f"{implementation}, with {layouts}{attribute}"
 
     def variables(self, environment: Environment) -> dict[str, str]:
         """A newer CPU has other implementations, unless oneDNN is held to the same instructions."""
-        limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or "AVX2" * environment.device.endswith("(avx2)")
+        limit = environment.versions.get("isa", "").upper() or "AVX2" * environment.device.endswith("(avx2)")
         return {"ONEDNN_MAX_CPU_ISA": limit} if limit.replace("_", "").isalnum() else {}
 
     def own_command(self, case: Case) -> str:
         return benchdnn_line(case, _request(case), _variant(case))
 
     def log(self, output: str) -> list[str]:
-        """Its version, the CPU's instructions, and the convolution, as created: a crash shows that too."""
+        """Its version, the CPU's instructions, and the primitives, as created: a crash shows that too."""
         lines = [line for line in output.splitlines() if line.startswith("onednn_verbose,")]
-        calls = {line.rpartition(",")[0]: line for line in lines if "convolution," in line}
+        calls = {
+            line.rpartition(",")[0]: line for line in lines if "convolution," in line or ",reorder," in line
+        }
         return [*(line for line in lines if ",info," in line and "template" not in line), *calls.values()]
+
+    def environment(self, about: Environment, log: Sequence[str]) -> dict[str, str]:
+        return upstream.environment(about, log)
+
+    def public_reports(self, finding: Finding, culprit: Culprit | None) -> Sequence[PublicReport]:
+        return upstream.public_reports(finding, culprit)
 
 
 def _request(case: Case) -> Request:

@@ -10,20 +10,36 @@ _TAGS = {Layout.NCHW: "abx", Layout.NHWC: "axb"}
 
 
 def benchdnn_line(case: Case, request: Request, variant: Variant) -> str:
-    """Empty where benchdnn can't state the case: it has no offsets, and scales no backward pass."""
+    """Empty unless the line can state the whole call. It is for the benchdnn of oneDNN 3.12 or later."""
     op, plan = request.op(case), plan_of(case)
-    if any(case.offset) or case.mode is Mode.CONV or (op is not Op.FWD and (case.alpha, case.beta) != (1, 0)):
+    if not _can_state(case, request):
         return ""
     roles = [request.role(role) for role in TENSORS]
     types = ":".join(TYPES[case.placements[role].dtype].name.lower() for role in roles)
     options = [f"--{'de' * request.deconv}conv", f"--dir={_DIRECTIONS[op]}", f"--dt={types}"]
     options += _layouts(case, request, variant) + _attributes(case)
-    options += ["--attr-deterministic=true"] * request.deterministic + ["--alg=WINO"] * (
-        "wino" in plan.engine
-    )
-    # A plan's name has an underscore for each character that a line can't hold, such as a space.
-    options += [f"--impl={plan.engine}"] * bool(plan and "__" not in plan.engine)
+    options += ["--attr-scratchpad=user"] + ["--attr-deterministic=true"] * request.deterministic
+    options += ["--alg=WINO"] * ("wino" in plan.engine) + [f"--impl={plan.engine}"] * bool(plan)
     return f"OMP_NUM_THREADS={case.threads} benchdnn {' '.join(options)} {_descriptor(case, request)}"
+
+
+def weights(case: Case, request: Request) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Their shape and strides as oneDNN takes them: any groups first, then the output's channels."""
+    (filters, channels, *taps), (first, second, *steps) = case.w, case.placements[Role.W].strides
+    filters //= case.groups
+    axes = [(filters, first), (channels, second)][:: -1 if request.deconv else 1]
+    axes = [(case.groups, filters * first)] * (case.groups > 1) + axes + list(zip(taps, steps, strict=True))
+    return tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
+
+
+def _can_state(case: Case, request: Request) -> bool:
+    plan = plan_of(case)
+    scales_backward = request.op(case) is not Op.FWD and (case.alpha, case.beta) != (1, 0)
+    # benchdnn takes no padding for an axis's end. Like a deconvolution, it ends with the last window.
+    pads_otherwise = request.pad_after(case) != Request(deconv=True).pad_after(case)
+    # A plan's name has an underscore for each character that a line can't hold, and counts its namesakes.
+    is_unnamed = "__" in plan.engine or any(word.isdigit() for word in plan.settings)
+    return not (any(case.offset) or case.mode is Mode.CONV or scales_backward or pads_otherwise or is_unnamed)
 
 
 def _layouts(case: Case, request: Request, variant: Variant) -> list[str]:
@@ -35,22 +51,14 @@ def _layouts(case: Case, request: Request, variant: Variant) -> list[str]:
         tagged = case.layout in _TAGS and not placement.has_gaps and not remade
         if role not in variant.value and tagged:
             tags.append(f"--{letter}tag={_TAGS[case.layout]}")
-        stated = _strides(case, request, role) if role not in variant.value and not tagged else []
-        strides.append(shape_text(stated))
+        stated = weights(case, request)[1] if role is Role.W else placement.strides
+        strides.append("" if role in variant.value or tagged else shape_text(stated))
     return tags + [f"--strides={':'.join(strides)}"] * any(strides)
-
-
-def _strides(case: Case, request: Request, role: Role) -> list[int]:
-    first, second, *rest = case.placements[role].strides
-    if role is not Role.W:
-        return [first, second, *rest]
-    channels = [second, first] if request.deconv else [first, second]
-    return [case.w[0] // case.groups * first] * (case.groups > 1) + channels + rest
 
 
 def _attributes(case: Case) -> list[str]:
     options, after = [], []
-    if case.alpha != 1 and case.dtype.integer:
+    if case.dtype.integer:
         options.append(f"--attr-scales=wei:common:{number_text(case.alpha)}")
     elif case.alpha != 1:
         after.append(f"linear:{number_text(case.alpha)}:0")

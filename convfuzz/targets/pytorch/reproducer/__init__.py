@@ -5,9 +5,12 @@ from pathlib import Path
 
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
-from convfuzz.case.kinds import FLOATS, DType, Layout
+from convfuzz.case.kinds import FLOATS, DType, Layout, Op, Role
+from convfuzz.records.finding import Finding
 from convfuzz.records.plan import Plan, plan_of
 from convfuzz.records.run import Run
+from convfuzz.targets import cublas
+from convfuzz.targets.filing import Culprit, NamedTensor, PublicReport
 from convfuzz.targets.reproducer import Fields, Framework, Name, Reproducer
 
 # The script's reference is PyTorch's own float64 convolution on the CPU, which takes seconds beyond this.
@@ -53,6 +56,8 @@ class TorchReproducer(Reproducer):
     title = "PyTorch"
     needs = "NumPy and PyTorch"
     framework: PlainTorch
+    tracker = "https://github.com/pytorch/pytorch/issues/new?template=bug-report.yml"
+    environment_module = "torch.utils.collect_env"
 
     def __init__(self, on_gpu: bool) -> None:
         self.framework, self._on_gpu = PlainTorch(on_gpu), on_gpu
@@ -79,6 +84,23 @@ class TorchReproducer(Reproducer):
                 "tf32": "no-tf32" not in plan.settings,
             }
         return fields | {"nnpack": plan.engine.startswith("nnpack"), "threads": case.threads}
+
+    def operation(self, case: Case) -> str:
+        function = f"conv{'_transpose' * _transposes(plan_of(case))}{case.rank}d"
+        result = self.tensor(case, case.result).name
+        return f"{FORMATS[case.dtype].numpy} {function}" + f" backward ({result})" * (result != "output")
+
+    def tensor(self, case: Case, role: Role) -> NamedTensor:
+        source, forward = (Role.Y, Op.DGRAD) if _transposes(plan_of(case)) else (Role.X, Op.FWD)
+        name = {source: "input", Role.W: "weight", Role.BIAS: "bias"}.get(role, "output")
+        is_gradient = case.op is not forward and (name == "output" or role is case.result)
+        return super().tensor(case, role)._replace(name="grad_" * is_gradient + name)
+
+    def culprit(self, finding: Finding) -> Culprit | None:
+        return cublas.culprit(finding)
+
+    def public_reports(self, finding: Finding, culprit: Culprit | None) -> Sequence[PublicReport]:
+        return cublas.public_reports(finding)
 
     def plan_words(self, case: Case) -> str:
         return f"the backend `{case.plan}`"
