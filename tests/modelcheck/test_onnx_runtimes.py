@@ -21,7 +21,7 @@ from onnx.reference import ReferenceEvaluator  # noqa: E402
 
 from convfuzz.modelcheck.onnx.graph import record_onnx  # noqa: E402
 
-HEADER = '<ir_version: 9, opset_import: ["" : 19, "own" : 1]>'
+HEADER = '<ir_version: 9, opset_import: ["" : 19, "own" : 1, "com.microsoft" : 1]>'
 
 
 def save(folder, nodes, shape="1,2,6,6", w=(2, 2, 3, 3), functions="", **constants):
@@ -43,6 +43,19 @@ def upsample_to_size(folder):
 def dilated_same(folder):
     node = '[wide] y = Conv <auto_pad = "SAME_UPPER", dilations = [3, 3]> (x, w)'
     return save(folder, node, "1,2,9,11", (5, 2, 3, 3))
+
+
+def int8_pairs(folder):
+    nodes = """
+        bytes = QuantizeLinear (x, one, middle)
+        real = DequantizeLinear (bytes, one, middle)
+        weights = DequantizeLinear (w8, one)
+        [int8] sums = Conv (real, weights)
+        result = QuantizeLinear (sums, one, middle)
+        y = DequantizeLinear (result, one, middle)
+    """
+    constants = {"w8": np.ones((5, 2, 3, 3), "i1"), "one": np.float32(1), "middle": np.uint8(100)}
+    return save(folder, nodes, "1,2,7,7", **constants)
 
 
 def check(file, target, **options):
@@ -119,6 +132,72 @@ def test_a_file_with_an_unknown_domain_is_refused_with_the_runtimes_cause(runtim
 def test_at_another_size_auto_pad_gives_the_padding_of_that_size(tmp_path):
     file = save(tmp_path, 'y = Conv <auto_pad = "SAME_UPPER", strides = [2, 2]> (x, w)')
     assert check(file, "onnxruntime", images=parse_sizes("--size", "7")).ending()[0] == 0
+
+
+@each_runtime
+def test_a_conv_between_quantizing_nodes_is_checked_as_it_runs_in_int8(runtime, tmp_path):
+    (row,) = check(int8_pairs(tmp_path), runtime).rows
+    assert (row.status, row.plan) == ("fine", "cpu:qdq:pads/kernel=inferred,opset=19")
+    assert str(row.case) == "fwd x=1x2x7x7 w=5x2x3x3 dtype=u8 xzero=100 yzero=100"
+
+
+QUANTIZED = {
+    "w8": np.ones((80, 2, 1, 1), "i1"),
+    "scales": np.linspace(0.01, 0.8, 80, dtype="f"),
+    "zeros": np.zeros(80, "i1"),
+    "sums": np.zeros(80, "i4"),
+    "s": np.float32(0.1),
+    "z": np.uint8(7),
+}
+PER_CHANNEL = "xscale=0.1 wscale=0.41,0.01,0.8 yscale=0.1 xzero=7 yzero=7"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "keys", "operator"),
+    [
+        (
+            "p = com.microsoft.QLinearAdd (q, s, z, q, s, z, s, z)"
+            "y = QLinearConv (p, s, z, w8, scales, zeros, s, z, sums)",
+            f"dtype=u8 fuse=bias btype=i32 {PER_CHANNEL}",
+            "qlinearconv",
+        ),
+        (
+            "p, ps, pz = DynamicQuantizeLinear (x)  y = ConvInteger (p, w8, pz)",
+            "dtype=u8 out=i32 xzero=113",
+            "convinteger",
+        ),
+        (
+            "r = DequantizeLinear (q, s, z)  v = DequantizeLinear <axis = 0> (w8, scales, zeros)"
+            "c = Conv (r, v, scales)  d = Relu (c)  y = QuantizeLinear (d, s, z)",
+            f"dtype=u8 fuse=bias-relu {PER_CHANNEL}",
+            "qdq",
+        ),
+        (
+            "r = DequantizeLinear (q, s, z)  v = DequantizeLinear (w8, s)  y = Conv (r, v)",
+            "dtype=u8 out=f32 xscale=0.0625 wscale=0.0625 xzero=7",
+            "qdq",
+        ),
+        ("v = DequantizeLinear (w8, s)  y = Conv (x, v)", "", "conv"),
+    ],
+)
+def test_a_quantized_node_is_read_with_its_types_scales_and_zero_points(nodes, keys, operator, tmp_path):
+    (call,) = record(save(tmp_path, f"q = QuantizeLinear (x, s, z)  {nodes}", **QUANTIZED)).calls
+    assert str(call.case) == f"fwd x=1x2x6x6 w=80x2x1x1 {keys}".strip()
+    assert call.runtime.form.operator == operator
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"),
+    [
+        ("v = Identity (w)", "may quantize its float weights"),
+        ("v = DequantizeLinear <axis = 1> (w8, scales)", "along axis 1"),
+        ("t = ReduceMax <keepdims = 0> (x)  v = DequantizeLinear (w8, t)", "aren't constants"),
+    ],
+)
+def test_a_quantized_node_that_no_case_states_is_not_checked_as_floats(weights, cause, tmp_path):
+    nodes = f"q = QuantizeLinear (x, s, z)  r = DequantizeLinear (q, s, z)  {weights}"
+    recording = record(save(tmp_path, f"{nodes}  c = Conv (r, v)  y = QuantizeLinear (c, s, z)", **QUANTIZED))
+    assert not recording.calls and cause in recording.unseen["c"]
 
 
 def test_the_nodes_that_a_runtime_folds_in_are_part_of_the_call(tmp_path):

@@ -48,6 +48,7 @@ def wrong_elements(case, form):
     onnx.checker.check_model(model, full_check=True)
     inputs = {name: port for name, port in graph.inputs.items() if not port.is_constant}
     given = {name: port.value(data.tensor(case, port.role)) for name, port in inputs.items()}
+    given |= {name: np.array(value, given["input"].dtype) for name, value in graph.numbers.items()}
     expectation = Expectation(case)
     result = np.empty_like(expectation.before)
     graph.output.store(ReferenceEvaluator(model).run(None, given)[0], result)
@@ -55,8 +56,8 @@ def wrong_elements(case, form):
 
 
 def with_settings(draw, case, form):
-    # The evaluator's BatchNormalization of before opset 14 is always in training mode.
-    choices = {**graph_choices(case, form), "opset": ("17", "22")}
+    # The evaluator lacks the older versions of DequantizeLinear and BatchNormalization.
+    choices = {**graph_choices(case, form), "opset": ("19", "22")}
     drawn = form.having(**{name: draw.choice(values) for name, values in choices.items()})
     return drawn.without_defaults(graph_choices(case, form))
 
@@ -72,6 +73,31 @@ def test_every_spelling_and_setting_computes_its_case_by_onnxs_own_evaluator(op)
                 varied = with_settings(draw, case, form)
                 assert can_state(case, varied) and not wrong_elements(case, varied), (case, varied.plan)
     assert set(seen.values()) == {8}
+
+
+def quantized_case(draw):
+    # The evaluator's QLinearConv and ConvInteger take values for each channel only in two dimensions.
+    case = small_case(draw, op := draw.choice(["fwd", "fwd", "dgrad"]))
+    out = draw.choice(["u8", "i8", "f32", "i32"])
+    keys = {"dtype": draw.choice(["u8", "i8"]), "out": out, "btype": draw.choice(["f32", "i32"])}
+    source, result = "xy" if op == "fwd" else "yx"
+    keys |= {f"{source}zero": 3, "wzero": draw.choice([0, 1, (1, -1, 2)][: case.rank + 1])}
+    if out != "i32":
+        keys |= {f"{source}scale": 0.5, "wscale": draw.choice([2, 4, (2, 8, 4)][: case.rank + 1])}
+    if out in ("u8", "i8"):
+        keys |= {f"{result}scale": draw.choice([1, 0.3]), f"{result}zero": 60}
+    return case.replace(**keys)
+
+
+def test_every_quantized_graph_computes_its_case_by_onnxs_own_evaluator():
+    draw, seen = random.Random(0), set()
+    for case in (quantized_case(draw) for _ in range(120)):
+        for form in (form for form in plain_forms(case, "cpu") if form.spelling == "pads"):
+            varied = with_settings(draw, case, form)
+            assert not wrong_elements(case, varied), (case, varied.plan)
+            seen |= {(form.operator, case.out.integer), *varied.settings}
+    assert seen >= {(name, True) for name in ("qdq", "qlinearconv", "convinteger")}
+    assert seen >= {("qdq", False), ("convinteger", False), ("weights", "float"), ("ends", "bytes"), ("zero", "input")}
 
 
 @pytest.mark.parametrize(

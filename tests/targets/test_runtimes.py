@@ -49,6 +49,23 @@ def test_the_reproducer_passes_what_the_runtime_gets_right(runtime, tmp_path):
 
 
 @pytest.mark.slow
+@each_runtime
+def test_quantized_graphs_and_their_reproducers_pass_unless_the_data_may_saturate(runtime, tmp_path):
+    layer = "fwd x=1x8x5x5 w=8x8x3x3 pad=1 dtype=u8 xzero=113"
+    scaled = f"{layer} fuse=bias btype=i32 xscale=0.1 yscale=0.02 yzero=9"
+    finding = claimed(f"{scaled} wscale=0.2,0.4,0.1 plan=cpu:qdq:pads/weights=float", target=runtime)
+    control = Case.parse(f"{layer} out=i32 wtype=u8 wzero=128 plan=cpu:convinteger:pads/zero=input")
+    with Sandbox(resolve(runtime)) as sandbox:
+        for case in (finding.original, control, Case.parse(f"{scaled} wscale=0.2 plan=cpu:qlinearconv:pads")):
+            assert [run.verdict for run in sandbox.run(case, OFFERED)] == [Verdict.PASS]
+        (run,) = sandbox.run(Case.parse(f"{layer} data=const:127").replace(dtype="i8", xzero=0), OFFERED)
+        assert run.verdict is Verdict.UNSUPPORTED and "saturate" in run.detail
+    with written(tmp_path, resolve(runtime), finding, control) as runner:
+        seen = runner.run_both([sys.executable, "repro.py"], True, {})
+    assert (seen.fault.status, seen.control.status) == (ProgramStatus.PASSED, ProgramStatus.PASSED), seen
+
+
+@pytest.mark.slow
 @needs_faults_of("onnxruntime")
 def test_a_fault_loses_the_settings_that_it_does_not_need_and_is_exported(tmp_path):
     plan = "cpu:conv:same-upper/shape=batch,weights=input"

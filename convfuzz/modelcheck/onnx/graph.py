@@ -15,13 +15,12 @@ from convfuzz.modelcheck.onnx.functions import inlined, operators_behind
 from convfuzz.modelcheck.onnx.nodes import OPERATORS, as_written, with_folded_neighbours
 from convfuzz.modelcheck.onnx.runtime import LibraryRuntime, OwnRuntime
 from convfuzz.modelcheck.onnx.shapes import dynamism, fix_inputs, with_shapes
-from convfuzz.modelcheck.onnx.values import Values
+from convfuzz.modelcheck.onnx.values import ModelFacts, Values
 from convfuzz.modelcheck.sandboxes import TargetSetup
+from convfuzz.targets.graphs.form import PAD_INPUT_OPSET
 
 _STANDARD = ("", "ai.onnx")
 _CONVOLVES = re.compile("Conv(?!ert)")
-# From this version of the operators on, Pad takes its counts as an input.
-_PAD_INPUT_OPSET = 11
 
 
 def record_onnx(file: Path, setup: TargetSetup, dims: Sequence[str]) -> Recording:
@@ -35,9 +34,11 @@ def record_onnx(file: Path, setup: TargetSetup, dims: Sequence[str]) -> Recordin
         recording.notes += fix_inputs(model.graph, dims)
         opset = max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
         outermost = (node for node in model.graph.node if _is_read(node) and node.output)
-        editable = {node.output[0] for node in outermost if opset >= _PAD_INPUT_OPSET}
+        editable = {node.output[0] for node in outermost if opset >= PAD_INPUT_OPSET}
         model = with_shapes(inlined(model, file))
-        nodes = list(_convolutions(model, model.graph, Values(model.graph, opset, free)))
+        nodes = list(
+            _convolutions(model, model.graph, Values(model.graph, ModelFacts(opset, free, file.parent)))
+        )
     except (
         DecodeError,
         TypeError,
@@ -87,4 +88,4 @@ def _convolutions(model: Any, graph: Any, values: Values) -> Iterator[tuple[Any,
             yield node, values
         for attribute in node.attribute:
             for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from _convolutions(model, inner, Values(inner, values.opset, values.dynamism, values))
+                yield from _convolutions(model, inner, Values(inner, values.model, values))

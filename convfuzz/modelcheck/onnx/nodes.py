@@ -8,11 +8,19 @@ from convfuzz.case.kinds import Fuse, Op
 from convfuzz.errors import InvalidCase
 from convfuzz.importers.records import meaning
 from convfuzz.importers.tensors import check_output
+from convfuzz.modelcheck.onnx import quantizing
 from convfuzz.modelcheck.onnx.values import Values
-from convfuzz.targets.graphs.form import CONV, CONV_TRANSPOSE, Form
+from convfuzz.targets.graphs.form import CONV, CONV_INTEGER, CONV_TRANSPOSE, QLINEAR_CONV, Form
 from convfuzz.targets.graphs.padding import AUTO_PADS, PAD_NODE, PADS, padding_of, spelling_of
 
-OPERATORS = {"Conv": CONV, "ConvTranspose": CONV_TRANSPOSE}
+OPERATORS = {
+    "Conv": CONV,
+    "ConvTranspose": CONV_TRANSPOSE,
+    "QLinearConv": QLINEAR_CONV,
+    "ConvInteger": CONV_INTEGER,
+}
+# The places of the weights and the bias among a node's inputs.
+_PLACES = {QLINEAR_CONV: (3, 8), CONV_INTEGER: (1, 4)}
 _AUTO_PADS = {word: word for word in ("NOTSET", *AUTO_PADS.values())}
 
 
@@ -25,13 +33,14 @@ class Written(NamedTuple):
 
 
 def as_written(node: Any, values: Values) -> Written:
-    """The node alone. Raises InvalidCase if no case can stand for it."""
-    if len(node.input) < 2:
+    """The node with its quantizing neighbours. Raises InvalidCase if no case can stand for it."""
+    operator, inputs = OPERATORS[node.op_type], dict(enumerate(node.input))
+    weights, bias = (inputs.get(place, "") for place in _PLACES.get(operator, (1, 2)))
+    if not (weights and (source := inputs[0])):
         raise InvalidCase("The node lacks its input or its weight.")
-    source, weights, *bias = filter(None, node.input)
     given, w = values.shape(source), values.shape(weights)
     stated, is_transposed = _attributes(node, given, w), node.op_type == "ConvTranspose"
-    padding = padding_of(stated, given[2:], is_transposed, values.opset)
+    padding = padding_of(stated, given[2:], is_transposed, values.model.opset)
     case = Case(
         Op.DGRAD if is_transposed else Op.FWD,
         (given[0], w[1] * stated["group"] if is_transposed else given[1], *padding.sizes),
@@ -46,12 +55,18 @@ def as_written(node: Any, values: Values) -> Written:
     )
     if is_transposed:
         check_output(case, given)
-    form = Form("", OPERATORS[node.op_type], spelling_of(stated)).having(
+    form = Form("", operator, spelling_of(stated)).having(
         weights="constant" if values.is_constant(weights) else "input",
-        shape=values.dynamism,
+        shape=values.model.dynamism,
         kernel="stated" if any(each.name == "kernel_shape" for each in node.attribute) else "inferred",
-        opset=str(values.opset),
+        opset=str(values.model.opset),
     )
+    if operator == QLINEAR_CONV:
+        case = quantizing.of_qlinear_conv(case, node, values)
+    elif operator == CONV_INTEGER:
+        case, form = quantizing.of_conv_integer(case, form, node, values)
+    else:
+        case, form = quantizing.of_neighbours(case, form, node, values)
     return Written(case, form, padding.doubt)
 
 

@@ -21,8 +21,22 @@ _ARITHMETIC = frozenset(
     "Add Cast Ceil Clip Concat Constant ConstantOfShape Div Equal Floor Gather Identity Max Min Mod Mul Neg "  # noqa: SIM905
     "Reshape Slice Squeeze Sub Transpose Unsqueeze Where".split()
 )
-# More than any shape or list of paddings has. Larger tensors are weights, whose values don't matter.
-_MOST_ELEMENTS = 64
+# More than any shape or list of paddings has, and than any layer has channels.
+_MOST_ELEMENTS, _MOST_CHANNELS = 64, 2**16
+# For the operators that ONNX Runtime's quantizer writes between convolutions: one of ONNX's own that gives the
+# same shape, and which of the inputs it takes.
+_STAND_INS = {
+    "QLinearAdd": ("Add", slice(0, 4, 3)),
+    "QLinearMul": ("Mul", slice(0, 4, 3)),
+    "QLinearConcat": ("Concat", slice(2, None, 3)),
+    "QLinearAveragePool": ("AveragePool", slice(1)),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", slice(1)),
+    "QLinearLeakyRelu": ("Identity", slice(1)),
+    "QLinearSigmoid": ("Identity", slice(1)),
+    "QLinearSoftmax": ("Identity", slice(1)),
+    "QuantizeLinear": ("QuantizeLinear", slice(3)),
+    "DequantizeLinear": ("DequantizeLinear", slice(3)),
+}
 
 
 def with_shapes(model: Any) -> Any:
@@ -32,13 +46,22 @@ def with_shapes(model: Any) -> Any:
     """
     graph = model.graph
     for tensor in (*graph.initializer, *(each.t for node in graph.node for each in node.attribute)):
-        if not _is_small(tensor):
+        if is_weight(tensor):
             tensor.ClearField("raw_data")
+    for node in (node for each in graphs_in(graph) for node in each.node):
+        _stand_in_for(node)
     bare = copy.deepcopy(model)
     _forget_inner_shapes(bare.graph)
     bare = _inferred(bare)
     stated, found = _known_sizes(graph), _known_sizes(bare.graph)
     return bare if any(found.get(axis, size) != size for axis, size in stated.items()) else _inferred(model)
+
+
+def _stand_in_for(node: Any) -> None:
+    is_channels_last = any(each.name == "channels_last" and each.i for each in node.attribute)
+    if node.domain == "com.microsoft" and node.op_type in _STAND_INS and not is_channels_last:
+        node.op_type, taken = _STAND_INS[node.op_type]
+        node.input[:], node.domain = node.input[taken], ""
 
 
 def _known_sizes(graph: Any) -> dict[tuple[str, int], int]:
@@ -66,6 +89,11 @@ def _inferred(model: Any) -> Any:
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         if not _fold(model, values):
             return model
+
+
+def is_weight(tensor: Any) -> bool:
+    """Whether its values don't matter, as those of a shape, a padding or a list of scales do."""
+    return math.prod(tensor.dims) > (_MOST_CHANNELS if len(tensor.dims) == 1 else _MOST_ELEMENTS)
 
 
 def _is_small(tensor: Any) -> bool:

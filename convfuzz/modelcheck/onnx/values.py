@@ -1,7 +1,8 @@
 """What is known of the values in one graph of an ONNX model, and of the nodes that make and use them."""
 
 from collections import ChainMap, defaultdict
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import onnx
 from onnx import helper, numpy_helper
@@ -10,17 +11,24 @@ from convfuzz.case.case import Shape
 from convfuzz.case.formats import Array
 from convfuzz.errors import InvalidCase
 from convfuzz.importers.records import number_format
+from convfuzz.modelcheck.onnx.shapes import is_weight
 
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
+
+
+class ModelFacts(NamedTuple):
+    opset: int
+    dynamism: str
+    """Which axes of its inputs are free, as a value of a plan's setting `shape`."""
+    folder: Path
+    """Where its external tensors lie."""
 
 
 class Values:
     """A branch or a loop's body also sees the values of the graph around it, which is `outer`."""
 
-    def __init__(self, graph: Any, opset: int, dynamism: str, outer: "Values | None" = None) -> None:
-        self.opset = opset
-        self.dynamism = dynamism
-        """Which axes of the model's inputs are free, as a value of a plan's setting `shape`."""
+    def __init__(self, graph: Any, model: ModelFacts, outer: "Values | None" = None) -> None:
+        self.model = model
         self._types: ChainMap[str, Any] = outer._types.new_child() if outer else ChainMap()
         self._tensors: ChainMap[str, Any] = outer._tensors.new_child() if outer else ChainMap()
         self._constant: set[str] = set(outer._constant if outer else ())
@@ -64,13 +72,13 @@ class Values:
         return name in self._constant
 
     def constant(self, name: str) -> Array | None:
-        """The value of a small tensor that the file itself holds; None for any other."""
+        """The value of one of the model's own tensors, unless that is a weight; None for any other value."""
         tensor = self._tensors.get(name)
-        if tensor is None or tensor.data_location == onnx.TensorProto.EXTERNAL:
+        if tensor is None or is_weight(tensor):
             return None
         try:
-            value: Array = numpy_helper.to_array(tensor)
-        except (KeyError, TypeError, ValueError):  # It is damaged, or a weight whose values were dropped.
+            value: Array = numpy_helper.to_array(tensor, str(self.model.folder))
+        except (KeyError, OSError, TypeError, ValueError, onnx.checker.ValidationError):
             return None
         return value
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
-from convfuzz.case.kinds import DType, Op
+from convfuzz.case.kinds import DType
 from convfuzz.errors import UserError
 from convfuzz.records.plan import plan_of
-from convfuzz.targets.graphs.builder import Port, graph_of
+from convfuzz.targets.graphs.builder import graph_of
 from convfuzz.targets.graphs.form import Form, can_state
+from convfuzz.targets.graphs.writer import Port
 from convfuzz.targets.reproducer import Fields, Reproducer
 
 
@@ -34,30 +35,33 @@ class GraphReproducer(Reproducer):
 
 def form_of(case: Case) -> Form:
     form = Form.of(plan_of(case))
-    if form is None or case.op is Op.WGRAD or not can_state(case, form):
+    if form is None or not can_state(case, form):
         raise UserError(f"No ONNX graph states {case}, so it can't be exported.")
     return form
 
 
 def _described(case: Case) -> Fields:
     graph = graph_of(case, form_of(case))
-    values = {name: _value(case, port) for name, port in graph.inputs.items()}
-    return {
-        "text": graph.text,
-        "constants": {name: value for name, value in values.items() if graph.inputs[name].is_constant},
-        "inputs": {name: value for name, value in values.items() if not graph.inputs[name].is_constant},
-        "result": _transposed(f"view(c.{graph.output.role})", graph.output),
+    constants = {name: _value(case, port) for name, port in graph.inputs.items() if port.is_constant}
+    inputs = {name: _value(case, port) for name, port in graph.inputs.items() if not port.is_constant}
+    inputs |= {
+        name: f'np.array({value}, "{FORMATS[case.dtype].numpy}")' for name, value in graph.numbers.items()
     }
+    output, stored = graph.output, "output"
+    if output.dtype is not case.out:
+        stored = f"np.rint(output / {output.factor!r} + {-output.shift}).astype(int)"
+    result = _transposed(f"view(c.{output.role})", output)
+    return {"text": graph.text, "constants": constants, "inputs": inputs, "result": result, "stored": stored}
 
 
 def _value(case: Case, port: Port) -> str:
     """`Port.value` as an expression."""
     text = f"view(c.{port.role})"
-    if (port.factor, port.shift) != (1, 0):
-        text = f"({text}.astype(float) + {port.shift})" if port.shift else text
-        text = f'({text} * {port.factor!r}).astype("{FORMATS[port.dtype].numpy}")'
-    is_flat = len(port.shape) < len(case.x)
-    return f"{text}.ravel()" if is_flat else _transposed(text, port)
+    if port.converts:
+        text = f"(({text}.astype(float) + {port.shift!r}) * {port.factor!r})"
+    if port.converts or port.dtype is not case.placements[port.role].dtype:
+        text += f'.astype("{FORMATS[port.dtype].numpy}")'
+    return f"{text}.ravel()" if len(port.shape) < len(case.x) else _transposed(text, port)
 
 
 def _transposed(text: str, port: Port) -> str:

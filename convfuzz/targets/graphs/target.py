@@ -7,25 +7,29 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import onnx.parser
 from onnx import numpy_helper
 
 from convfuzz.case import data
 from convfuzz.case.case import Case, shape_text
-from convfuzz.case.formats import Array
+from convfuzz.case.features import QUANTIZED
+from convfuzz.case.formats import Array, numpy_type
 from convfuzz.case.kinds import DType, Op
 from convfuzz.records.plan import Plan, Traits, plan_of
 from convfuzz.targets.base import GARBAGE, Buffers, Refused, Runnable, Scope, Target, Unsupported, gathered
-from convfuzz.targets.graphs.builder import Graph, graph_of
-from convfuzz.targets.graphs.form import Choices, Form, can_state, graph_choices, plain_forms
+from convfuzz.targets.graphs.builder import graph_of
+from convfuzz.targets.graphs.form import Choices, Form, can_state, graph_choices, operators, plain_forms
 from convfuzz.targets.graphs.padding import PADS
+from convfuzz.targets.graphs.writer import Graph
 
 Session = Callable[[Mapping[str, Array]], Array]
 """A graph that is ready to run: from its inputs to its output."""
 
 _TAKES = frozenset(
     {"groups", "stride", "dilation", "asymmetric", "alpha", "beta", "offsets", "no-tf32", "threads"}
-    | {"fuse", "dgrad-bias"}
+    | {"fuse", "dgrad-bias", "i8", "u8", "out", "dgrad-int8"}
+    | QUANTIZED
 )
 # A serialized model ends at 2 GiB, and its weights are copied several times on their way.
 _MOST_WEIGHT_BYTES = 2**29
@@ -88,9 +92,10 @@ class GraphTarget(Target):
         return gathered(partial(self._on_device, case, scope, device) for device in self.devices())
 
     def _on_device(self, case: Case, scope: Scope, device: str) -> list[Runnable]:
-        # ONNX doesn't say in which type sums are kept, and a runtime may fold a factor into the weights.
+        # ONNX says neither in which order nor in which type sums are kept. A runtime may fold a factor into
+        # the weights, and add a float bias to an integer sum.
         traits = self.traits(case, device)._replace(
-            reduced_sums=case.dtype.itemsize == 2, nondeterministic=True
+            nondeterministic=True, reduced_sums=case.dtype.itemsize == 2, rounds_bias=case.dtype.integer
         )
         named = plan_of(case)
         forms = [form for form in plain_forms(case, device) if not named or form.plan.engine == named.engine]
@@ -126,8 +131,12 @@ class GraphTarget(Target):
 def _require_statable(case: Case) -> None:
     if case.op is Op.WGRAD:
         raise Unsupported("ONNX has no operator for the weights' gradient")
+    if not operators(case):
+        raise Unsupported("none of ONNX's convolutions has these types with these steps after the sum")
     kept = case.dtype.precision
-    if not all(kept.tiny / kept.eps <= abs(each) <= kept.largest for each in (case.alpha, case.beta) if each):
+    if not all(
+        kept.tiny / kept.eps <= abs(each) <= kept.largest for each in {case.alpha, case.beta} - {0, 1}
+    ):
         raise Unsupported(f"a graph holds alpha and beta in {case.dtype}, whose range they leave")
     if case.placements[case.factors[1]].span_bytes > _MOST_WEIGHT_BYTES:
         raise Unsupported("its weights are too large for one ONNX message")
@@ -152,6 +161,8 @@ class _GraphPlan(Runnable):
         assert self._session is not None
         inputs, output = self._graph.inputs.items(), self._graph.output
         given = {name: port.value(buffers.array(port.role)) for name, port in inputs if not port.is_constant}
+        kind = numpy_type(self._case.dtype)
+        given |= {name: np.array(value, kind) for name, value in self._graph.numbers.items()}
         with self._target.translating_errors():
             result = self._session(given)
         if result.shape != output.shape:
@@ -170,7 +181,7 @@ def model_of(graph: Graph, case: Case) -> Any:
     """The graph as a model that holds its constants."""
     model = onnx.parser.parse_model(graph.text)
     for declared in list(model.graph.input):
-        if (port := graph.inputs[declared.name]).is_constant:
+        if (port := graph.inputs.get(declared.name)) and port.is_constant:
             value = port.value(data.tensor(case, port.role))
             model.graph.initializer.append(numpy_helper.from_array(value, declared.name))
             model.graph.input.remove(declared)

@@ -13,6 +13,7 @@ from convfuzz.targets.graphs.form import Form
 from convfuzz.targets.graphs.target import GraphTarget, Session
 from convfuzz.targets.loaded import loaded_files
 from convfuzz.targets.onnxruntime.settings import LEVELS
+from convfuzz.targets.pairs import may_saturate
 from convfuzz.targets.transforms import possible_algorithm
 
 # It sends a model's inputs to a server.
@@ -45,6 +46,8 @@ class OnnxRuntimeTarget(GraphTarget):
     def traits(self, case: Case, device: str) -> Traits:
         if case.dtype is DType.BF16:
             raise Unsupported("ONNX Runtime takes no NumPy array of bf16")
+        if case.dtype.integer and case.wtype != DType.U8 and may_saturate(case):
+            raise Unsupported("ONNX Runtime documents that products with such i8 weights may saturate")
         if device == "cpu":
             return Traits()
         # Another provider hands the node to a library of its own, and doesn't say what that picks.

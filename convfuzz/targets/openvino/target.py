@@ -14,12 +14,15 @@ from convfuzz.targets.base import Refused, Unsupported
 from convfuzz.targets.graphs.form import Form
 from convfuzz.targets.graphs.target import GraphTarget, Session
 from convfuzz.targets.loaded import isa_limit, loaded_files
+from convfuzz.targets.pairs import may_saturate
 from convfuzz.targets.transforms import possible_algorithm
 
 _CAPABILITIES = {DType.F32: "FP32", DType.F16: "FP16", DType.BF16: "BF16"}
 # An error lists the source lines that passed it on, and may print a whole node, before its cause.
 _PREAMBLE = re.compile(
-    r"^(Exception from|Check '.*' failed at) \S+:\d+:$|^While validating .*:$", re.MULTILINE
+    r"^(Exception from|Check '.*' failed at) \S+:\d+:$|^While validating .*:$|FrontEnd API failed with \w+:"
+    r"|Model wasn't fully converted\.( Failed operations detailed log:)?|^To facilitate the conversion(?s:.*)",
+    re.MULTILINE,
 )
 
 
@@ -50,6 +53,8 @@ class OpenVinoTarget(GraphTarget):
     def traits(self, case: Case, device: str) -> Traits:
         if case.dtype is DType.F64:
             raise Unsupported("OpenVINO computes f64 in f32")
+        if case.dtype.integer and case.wtype != DType.U8 and may_saturate(case):
+            raise Unsupported("OpenVINO documents that products with such weights may saturate")
         self._precision(case, device)
         return Traits() if device == "cpu" else Traits(possible_algorithm(case))
 
