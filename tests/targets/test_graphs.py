@@ -97,7 +97,13 @@ def test_every_quantized_graph_computes_its_case_by_onnxs_own_evaluator():
             assert not wrong_elements(case, varied), (case, varied.plan)
             seen |= {(form.operator, case.out.integer), *varied.settings}
     assert seen >= {(name, True) for name in ("qdq", "qlinearconv", "convinteger")}
-    assert seen >= {("qdq", False), ("convinteger", False), ("weights", "float"), ("ends", "bytes"), ("zero", "input")}
+    assert seen >= {
+        ("qdq", False),
+        ("convinteger", False),
+        ("weights", "float"),
+        ("ends", "bytes"),
+        ("zero", "input"),
+    }
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,8 @@ _ARITHMETIC = frozenset(
 )
 # More than any shape or list of paddings has, and than any layer has channels.
 _MOST_ELEMENTS, _MOST_CHANNELS = 64, 2**16
-# For the operators that ONNX Runtime's quantizer writes between convolutions: one of ONNX's own that gives the
-# same shape, and which of the inputs it takes.
+# For the operators that ONNX Runtime's quantizer writes between convolutions: one of ONNX's own that gives
+# the same shape, and which of the inputs it takes.
 _STAND_INS = {
     "QLinearAdd": ("Add", slice(0, 4, 3)),
     "QLinearMul": ("Mul", slice(0, 4, 3)),

@@ -20,8 +20,9 @@ from convfuzz.targets.transforms import possible_algorithm
 _CAPABILITIES = {DType.F32: "FP32", DType.F16: "FP16", DType.BF16: "BF16"}
 # An error lists the source lines that passed it on, and may print a whole node, before its cause.
 _PREAMBLE = re.compile(
-    r"^(Exception from|Check '.*' failed at) \S+:\d+:$|^While validating .*:$|FrontEnd API failed with \w+:"
-    r"|Model wasn't fully converted\.( Failed operations detailed log:)?|^To facilitate the conversion(?s:.*)",
+    r"^(Exception from|Check '.*' failed at) \S+:\d+:$|^While validating .*:$"
+    r"|FrontEnd API failed with \w+:|Model wasn't fully converted\.( Failed operations detailed log:)?"
+    r"|^To facilitate the conversion(?s:.*)",
     re.MULTILINE,
 )
 

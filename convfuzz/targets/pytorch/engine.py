@@ -8,10 +8,9 @@ import math
 
 import torch
 
-from convfuzz.case.case import Case
-from convfuzz.case.kinds import DType
 from convfuzz.records.plan import Algorithm
 from convfuzz.targets.pytorch.call import Call, stand_ins
+from convfuzz.targets.transforms import likely_transform, possible_algorithm
 
 # Large enough that the noise of f32 arithmetic doesn't round to 0 in f16, small enough not to overflow there.
 _LEAST, _MOST = 8.0, 16.0
@@ -19,21 +18,14 @@ _LARGEST_NOISE = _LEAST**2 / 4
 # About a third of the elements have no term. Among this many, a transform leaks into some.
 _ENOUGH_ELEMENTS = 512
 _MOST_ROUNDS = 8
-_WINOGRAD_FILTERS = ((3, 3), (5, 5))
-
-
-def possible(case: Case) -> Algorithm:
-    """The least exact kind of engine that cuDNN has for such a case."""
-    strided = max(*case.stride, *case.dilation) > 1
-    return Algorithm.DIRECT if strided or case.dtype is DType.BF16 else _transform(case)
 
 
 def observed(call: Call, device: str) -> Algorithm:
-    """The kind of engine that runs under the present settings; `possible` where the result is too small."""
+    """The kind of engine that runs under the present settings; the worst possible for a small result."""
     case = call.case
     rounds = -(-_ENOUGH_ELEMENTS // case.placements[case.result].size)
     if rounds > _MOST_ROUNDS:
-        return possible(case)
+        return possible_algorithm(case)
     tensors = stand_ins(case, device)
     for tensor in tensors.values():
         tensor.zero_()
@@ -45,10 +37,5 @@ def observed(call: Call, device: str) -> Algorithm:
             tensors[role].uniform_(_LEAST, _MOST, generator=generator).mul_(kept)
         sums = call.convolution(tensors).abs_()
         if ((sums > 0) & (sums < _LARGEST_NOISE)).any():
-            return _transform(case)
+            return likely_transform(case)
     return Algorithm.DIRECT
-
-
-def _transform(case: Case) -> Algorithm:
-    """The kind of transform to allow for. Where both kinds exist, Winograd's bound is the wider."""
-    return Algorithm.WINOGRAD if case.w[2:] in _WINOGRAD_FILTERS else Algorithm.FFT

@@ -12,6 +12,7 @@ from convfuzz.targets.base import Buffers, Fatal, Refused, Runnable, Unsupported
 from convfuzz.targets.pytorch import engine
 from convfuzz.targets.pytorch.call import Call, borrowed
 from convfuzz.targets.pytorch.settings import Settings
+from convfuzz.targets.transforms import possible_algorithm
 
 # Limits that PyTorch states, as opposed to a backend that it picked and that then failed.
 _STATED_LIMIT = re.compile(
@@ -95,7 +96,7 @@ class Backend(Runnable):
         if self._is_cudnn:
             # PyTorch turns down engines that convert f32 to f16, but not those that reduce in 16 bits.
             return Traits(
-                engine.possible(case),
+                possible_algorithm(case),
                 tf32=settings.tf32 and case.dtype is DType.F32,
                 reduced_sums=narrow,
                 nondeterministic=not settings.deterministic,
