@@ -121,6 +121,28 @@ def test_unsigned_bytes_that_saturate_without_vnni_raise_no_alarm(monkeypatch):
         assert sandbox.environment.versions["isa"] == "avx2"
 
 
+def test_a_signed_deconvolution_is_judged_just_up_to_where_it_may_saturate(monkeypatch):
+    needs("avx2")
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    case = Case.parse("dgrad x=1x64x4x4 w=16x64x1x1 dtype=i8 out=i32 layout=nhwc")
+    with Sandbox(resolve("onednn")) as sandbox:
+        for weight, judges_gemm in ((127, True), (-128, False)):
+            found = sandbox.run(tensors.adopt(case, {"y": np.ones(case.y), "w": np.full(case.w, weight)}))
+            assert {run.verdict for run in found} == {Verdict.PASS}
+            assert any("gemm" in run.engine for run in found) == judges_gemm
+
+
+@pytest.mark.skipif(not OTHER_BUILD, reason="CONVFUZZ_TEST_ONEDNN names no second build of oneDNN")
+def test_a_reorder_that_is_offered_and_fails_to_build_is_an_error(monkeypatch):
+    """After its first error, oneDNN 3.13 builds no kernel. That must not pass for a lack of support."""
+    needs("avx2")
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    with Sandbox(resolve("onednn", OTHER_BUILD)) as sandbox:
+        sandbox.run(Case.parse("fwd x=1x16386x1 w=1x16386x1 stride=32765 layout=nhwc plan=jit:avx2"))
+        (run,) = sandbox.run(Case.parse("fwd x=1x16x5x5 w=16x16x3x3 plan=jit:avx2/blocked"))
+    assert run.verdict is Verdict.ERROR
+
+
 def test_an_overrun_of_the_scratchpad_is_seen_to_the_byte(sandbox):
     needs("avx2")
     failing = {plan: run for plan, run in runs(sandbox, OVERRUN).items() if run.verdict.fails}

@@ -22,8 +22,8 @@ _FLIPPED = "the flipped filter"
 # Without VNNI, int8 kernels add two products of a byte and a weight in 16 bits, so the reorder halves and
 # rounds the weights. Doubling them first undoes that, and 2·255·64 still fits.
 _LARGEST_UNHALVED_WEIGHT = 64
-# For unsigned bytes nothing is halved, so on other kernels than these two products can saturate.
-_SUMS_PAIRS_IN_32_BITS = re.compile(r"vnni|amx|avx10|^ref")
+# Where nothing is halved, on other kernels than these two products can saturate.
+_SUMS_PAIRS_IN_32_BITS = re.compile(r"vnni|amx|avx10|(^|\+)ref")
 
 
 @contextmanager
@@ -63,14 +63,13 @@ class Implementation(Runnable):
             if case.result in self._copies:
                 scaling = self._scaling(case.beta) if self._problem.scales_afterwards else None
                 self._outward = self._reorder(self._wanted[case.result], given[case.result], scaling)
-            if case.dtype is DType.U8 and not _SUMS_PAIRS_IN_32_BITS.search(self.plan):
-                if may_saturate(case):
-                    raise Unsupported("without VNNI a pair of such products saturates, as documented")
-            elif case.dtype.integer and Role.W in self._copies and self._halves_weights():
+            if case.dtype is DType.I8 and Role.W in self._copies and self._halves_weights():
                 if stored_peak(case, Role.W) > _LARGEST_UNHALVED_WEIGHT:
                     raise Unsupported("without VNNI it keeps only 7 bits of each weight, as documented")
                 self._boost = 2
                 self._inward[Role.W] = self._reorder(given[Role.W], self._wanted[Role.W], self._scaling(0.0))
+            elif self._is_allowed_to_saturate() and may_saturate(case):
+                raise Unsupported("without VNNI a pair of such products saturates, as documented")
             self._scale_layout = self._handles.strided((1,), DataType.F32, (1,))
             self._quantization = quantization(case)
             if self._boost != 1:
@@ -144,6 +143,12 @@ class Implementation(Runnable):
         )
         return bool(arrays[Arg.DST][0] == 1)
 
+    def _is_allowed_to_saturate(self) -> bool:
+        """With weights that aren't halved. oneDNN promises to prevent it only in a convolution of i8."""
+        dtype, deconv = self._problem.case.dtype, self._problem.request.deconv
+        unprotected = dtype is DType.U8 or (dtype is DType.I8 and deconv)
+        return unprotected and not _SUMS_PAIRS_IN_32_BITS.search(self.plan)
+
     def _scaling(self, beta: float) -> c_void_p:
         post_ops = [("sum", beta, 0, DataType.UNDEF)] if beta else []
         return self._handles.attributes(post_ops, {Arg.ATTR_SCALES | Arg.SRC: 0})
@@ -154,4 +159,5 @@ class Implementation(Runnable):
         make, engine = self._handles.make, self._library.engine
         call = "reorder_primitive_desc_create"
         descriptor = make("primitive_desc", call, source, engine, destination, engine, attributes)
-        return make("primitive", "primitive_create", descriptor)
+        with refusing_as(Refused):
+            return make("primitive", "primitive_create", descriptor)
