@@ -162,6 +162,9 @@ class BatchRunner:
                 heard = time.monotonic()
                 if under_way and (out_of_time() or heard - began > _OVERDUE_SECONDS):
                     return
+                erred = any(run.verdict is Verdict.ERROR for run in result.runs)
+                if erred and self._sandbox.spec.kind.restarts_quickly:
+                    return  # The error may stick to the process, and fail every later case of the batch.
         except GivenUp:
             random = batch.lines is None and batch.indices.start + totals.cases >= self._listed
             if time.monotonic() - heard > (_NOTABLE_SECONDS if random else HALTING_SECONDS):

@@ -31,6 +31,15 @@ def test_an_error_that_sticks_to_a_sandbox_ends_with_its_batch():
     assert reports[1].tally.restarts == {"spoiled": 1}
 
 
+def test_where_a_restart_is_cheap_no_case_runs_after_an_error(monkeypatch):
+    spec = resolve(planted("keeps_an_error"))
+    monkeypatch.setattr(type(spec.kind), "restarts_quickly", True)
+    config = parse_config('[[grid]]\nop = ["fwd"]\nshape = ["x=1x2x5 w=2x2x2"]\nseed = [0, 1, 2, 4]', "test")
+    with contextlib.closing(Worker(WorkerSetup(spec, config))) as worker:
+        reports = [worker.do(BatchTask(indices, seconds=60)) for indices in (range(4), range(2, 4))]
+    assert [dict(report.verdicts) for report in reports] == [{"pass": 1, "error": 1}, {"pass": 2}]
+
+
 def test_an_error_that_a_pass_follows_costs_no_restart():
     lines = tuple(f"fwd x=1x2x5 w=2x2x2 seed={seed}" for seed in (1, 0))
     with worker_for("refuses_odd_seeds") as worker:
