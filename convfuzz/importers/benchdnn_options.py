@@ -11,7 +11,8 @@ from convfuzz.case.kinds import DType, Layout, Op
 from convfuzz.errors import InvalidCase, suggest
 from convfuzz.importers import onednn_problem
 from convfuzz.importers.nearest import Nearest
-from convfuzz.importers.records import Note, meaning, real
+from convfuzz.importers.onednn_quantization import quantized
+from convfuzz.importers.records import Note, meaning
 
 DRIVER = "driver"
 """Among the options, conv or deconv."""
@@ -28,7 +29,6 @@ _DIRECTIONS = {
 _ONLY = {
     "strides": "",
     "attr-oscale": "",
-    "attr-zero-points": "",
     "attr-rounding-mode": "",
     "attr-dropout": "",
     "attr-acc-mode": "strict",
@@ -43,6 +43,7 @@ _LISTS = (
     "mb",
     "attr-post-ops",
     "attr-scales",
+    "attr-zero-points",
     "attr-fpmath",
     *_ONLY,
 )
@@ -105,7 +106,6 @@ def _case(descriptor: str, is_transposed: bool, option: dict[str, str], note: No
     case = case.replace(
         x=(whole("--mb", option["mb"] or "0") or case.x[0], *case.x[1:]),
         layout=_layout(option, nearest),
-        alpha=_scale(option["attr-scales"], nearest),
     )
     case = onednn_problem.typed(
         case, is_transposed, types * (3 // len(types)), option["attr-fpmath"], nearest
@@ -113,6 +113,7 @@ def _case(descriptor: str, is_transposed: bool, option: dict[str, str], note: No
     # A direction with a bias overrides --bia-dt.
     bias = ("f64" if case.dtype is DType.F64 else "f32") if has_bias else option["bia-dt"] or "undef"
     notes: list[str] = []
+    case = quantized(case, option["attr-scales"], option["attr-zero-points"], notes.append, nearest)
     case = nearest.exactly(
         onednn_problem.fused(case, is_transposed, bias, option["attr-post-ops"], notes.append, nearest)
     )
@@ -128,16 +129,3 @@ def _layout(option: dict[str, str], nearest: Nearest) -> Layout:
         listed = " with ".join(f"--{name} {tag[:40]!r}" for name, tag in tags.items())
         nearest.lacks(f"A case has one plain layout for all its tensors, so it can't have {listed}.")
     return next(filter(None, layouts), Layout.NCHW)
-
-
-def _scale(scales: str, nearest: Nearest) -> float:
-    """One scale for all of the source or the weights multiplies the convolution, as alpha does."""
-    alpha = 1.0
-    for scale in filter(None, scales.split("+")):
-        found = re.fullmatch(r"(src0?|wei|dst):common:([^:*]+)\*?(?::f32)?", scale)
-        value = real("A scale", found[2]) if found else 1.0
-        if not found or (found[1] == "dst" and value != 1):
-            nearest.lacks(f"A case can't have the scale {scale[:40]!r}: only a common one on src or wei.")
-        else:
-            alpha *= value
-    return alpha

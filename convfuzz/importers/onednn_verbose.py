@@ -8,6 +8,7 @@ from convfuzz.case.kinds import Layout, Op
 from convfuzz.errors import InvalidCase
 from convfuzz.importers import onednn_problem
 from convfuzz.importers.nearest import Nearest
+from convfuzz.importers.onednn_quantization import quantized
 from convfuzz.importers.records import LineReader, Note, Reader, meaning
 
 # The match leaves out the time stamp in front and the duration behind, which differ in every line.
@@ -47,6 +48,7 @@ def _parse(text: str, note: Note) -> Iterator[Case]:
     case = onednn_problem.problem(descriptor, meaning("the pass", direction, _PASSES), is_transposed)
     case = case.replace(layout=_layout(memories["src"][1], memories["dst"][1], note))
     nearest, post_ops, fpmath = Nearest(), "", ""
+    quantization = {"attr-scales": "", "attr-zero-points": ""}
     # Older versions end each attribute with a semicolon, and quote the post-ops.
     for attribute in re.findall(r"(?:'[^']*'|[^\s;])+", attributes):
         name, _, value = attribute.partition(":")
@@ -54,10 +56,13 @@ def _parse(text: str, note: Note) -> Iterator[Case]:
             post_ops = value.strip("';").replace(";", "+")
         elif name == "attr-fpmath":
             fpmath = value
+        elif name in quantization:
+            quantization[name] = value
         elif not _HARMLESS.fullmatch(attribute):
             nearest.lacks(f"A case can't have {attribute[:60]}.")
     types = [memories[name][0] for name in ("src", "wei", "dst")]
     case = onednn_problem.typed(case, is_transposed, types, fpmath, nearest)
+    case = quantized(case, quantization["attr-scales"], quantization["attr-zero-points"], note, nearest)
     bias = memories.get("bia", ("undef",))[0]
     yield nearest.exactly(onednn_problem.fused(case, is_transposed, bias, post_ops, note, nearest))
 

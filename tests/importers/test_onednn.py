@@ -59,6 +59,12 @@ SQUARE_CASE = "x=2x16x7x7 w=16x16x5x5 pad=2"
             f"fwd {SQUARE_CASE} dtype=f16 beta=1 fuse=bias-relu",
         ),
         (f"--dir=FWD_I --attr-scales=src:common:0.5+wei:common:4 {SQUARE}", f"fwd {SQUARE_CASE} alpha=2"),
+        (f"--dir=FWD_I --dt=s8 --attr-scales=wei:common:4 {SQUARE}", f"fwd {SQUARE_CASE} dtype=i8 alpha=4"),
+        (
+            "--deconv --dir=FWD_I --dt=u8:s8:s8 --attr-scales=src0:common:0.25+wei:common:0.5+dst:common:2 "
+            "--attr-zero-points=src:common:3+dst:common:-2:s32 ic4iw5oc6kw3",
+            "dgrad x=2x6x7 w=4x6x3 dtype=u8 out=i8 xscale=2 wscale=0.5 yscale=0.25 xzero=-2 yzero=3",
+        ),
         (f"--dir=FWD_I --attr-fpmath=tf32 {SQUARE}", f"fwd {SQUARE_CASE}"),
         (f"--dir=FWD_I --attr-fpmath=strict {SQUARE}", f"fwd {SQUARE_CASE} tf32=no"),
     ],
@@ -100,6 +106,10 @@ def test_a_commands_options_end_with_it(lines, warnings):
         (f"--conv --attr-post-ops=relu {SQUARE}", f"nearest case is: fwd {SQUARE_CASE} fuse=bias-relu"),
         (f"--conv --attr-scales=wei:per_oc {SQUARE}", "the scale 'wei:per_oc'"),
         (f"--conv --attr-scales=dst:common:2 {SQUARE}", "the scale 'dst:common:2'"),
+        (f"--conv --dt=s8 --attr-scales=src:per_oc {SQUARE}", "can't have 'src:per_oc'"),
+        (f"--conv --dt=s8 --attr-scales=wei:per_oc:bf16 {SQUARE}", "can't have 'wei:per_oc:bf16'"),
+        (f"--conv --dt=u8:s8:u8 --attr-zero-points=src:common:-2 {SQUARE}", "xzero takes 0 to 255"),
+        (f"--conv --attr-zero-points=src:common:2 {SQUARE}", "Only i8 and u8 cases have zero points"),
         ("ic3ih8oc4oh6kh3ph2", "put --deconv in front"),
         (f"--conv --stag=aBx16b {SQUARE}", "--stag 'abx16b'"),
         (f"--conv --attr-post-ops=gelu_erf {SQUARE}", "post-ops 'gelu_erf'"),
@@ -114,6 +124,22 @@ def test_a_commands_options_end_with_it(lines, warnings):
 def test_a_benchdnn_problem_that_is_no_case_gets_its_cause(text, cause, lines):
     with pytest.raises(InvalidCase, match=re.escape(cause)):
         lines(text)
+
+
+def test_scales_and_zero_points_without_values_get_some_and_a_warning(lines, warnings):
+    assert lines(f"--dir=FWD_I --dt=s8 --attr-scales=wei:per_oc {SQUARE}") == [
+        f"fwd {SQUARE_CASE} dtype=i8 wscale=1,2,4"
+    ]
+    assert "lacks the values of some scales" in warnings[0]
+    logged = (
+        "onednn_verbose,v1,primitive,exec,cpu,convolution,jit_uni_int8:avx2,forward_inference,"
+        "src:u8::blocked:acdb::f0 wei:s8:a:blocked:ABcd2b8a4b::f16:zpm1 bia:undef::undef::: "
+        "dst:u8::blocked:acdb::f0,attr-scales:src0:0:f32+dst:0:f32+wei:1:f32 attr-zero-points:src0:0:s32,"
+        "alg:convolution_direct,mb2_ic16oc16_ih7oh7kh5sh1dh0ph2_iw7ow7kw5sw1dw0pw2,0.1"
+    )
+    assert lines(logged) == [
+        f"fwd {SQUARE_CASE} dtype=u8 layout=nhwc xscale=0.5 wscale=1,2,4 yscale=0.5 xzero=3"
+    ]
 
 
 def test_a_bias_of_another_type_than_the_cases_is_told(lines, warnings):
