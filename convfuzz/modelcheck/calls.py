@@ -73,6 +73,10 @@ class Runtime(ABC):
         """Those of `library_runs` whose plans the autotuner would time, and so could pick."""
         return list(runs)
 
+    def excuse(self, case: Case) -> str:
+        """Why its documents allow a wrong result on the case's own tensors, if they do."""
+        return ""
+
     @abstractmethod
     def own_runs(self, sandboxes: Sandboxes, case: Case, transposed: bool) -> list[Run]:
         """The case on what the model gets without an autotuner; at least one run."""

@@ -120,5 +120,6 @@ def _attempts(case: Case, tried: list[Run]) -> Iterator[Case]:
         # Where a library can't add the bias, a runtime does that itself.
         yield (case := case.replace(fuse="none"))
     evidence = tried[-1].evidence
-    if evidence and not (evidence.wrong or tried[-1].cause.intermittent) and case.data_kind is DataKind.INTS:
+    holds_fractions = case.data_kind is DataKind.INTS and not case.dtype.integer
+    if evidence and not (evidence.wrong or tried[-1].cause.intermittent) and holds_fractions:
         yield case.replace(data=_EQUAL_TERMS)

@@ -9,6 +9,7 @@ from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.case.formats import Array
 from convfuzz.case.kinds import Role
+from convfuzz.case.quantization import PER_CHANNEL
 from convfuzz.modelcheck.calls import Snapshot
 from convfuzz.oracle.given import judge_result
 from convfuzz.records.plan import Traits
@@ -27,10 +28,16 @@ def judge_snapshot(snapshot: Snapshot, declared: Traits) -> StepVerdict:
     stored = tensors.read_arrays(snapshot.file)
     arrays = {role: stored[name] for role, name in snapshot.names.items()}
     result = arrays.pop(snapshot.call.case.result)
-    case = tensors.adopt(snapshot.call.case, {str(role): array for role, array in arrays.items()})
+    # A call's line has the scales and zero points of only a few channels.
+    channels = {name: stored[name].tolist() for name in PER_CHANNEL if name in stored}
+    case = tensors.adopt(
+        snapshot.call.case.replace(**channels), {str(role): array for role, array in arrays.items()}
+    )
     run = judge_result(case, result, declared)
     if run.verdict.fails and not second_check_agrees(run):
         run = replace(run, verdict=Verdict.INCONCLUSIVE, detail="convfuzz's two references disagree")
+    if run.verdict.fails and (excuse := snapshot.call.runtime.excuse(case)):
+        run = replace(run, verdict=Verdict.INCONCLUSIVE, detail=f"{run.detail}, but {excuse}")
     if not run.verdict.fails:
         tensors.release(case)
     finite = bool(np.isfinite(result).all())

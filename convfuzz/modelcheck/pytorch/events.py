@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from convfuzz.case.case import Case, Shape
 from convfuzz.case.kinds import FLOATS, DType, Layout, Op, Role
 from convfuzz.errors import InvalidCase
@@ -11,8 +13,10 @@ from convfuzz.importers import transposed
 from convfuzz.importers.records import number_format
 from convfuzz.importers.tensors import Tensor, check_output, gaps
 from convfuzz.modelcheck.calls import Call, Recording
+from convfuzz.modelcheck.pytorch.engines import EngineRuntime
 from convfuzz.modelcheck.pytorch.runtime import TorchRuntime
 from convfuzz.modelcheck.sandboxes import TargetSetup
+from convfuzz.oracle.profile import quantum_of
 from convfuzz.targets.registry import resolve
 
 Event = Mapping[str, Any]
@@ -57,7 +61,9 @@ def tensor_names(call: Call) -> dict[Role, str]:
 
 
 def _calls(event: Event) -> list[Call]:
-    runtime, case, is_transposed = _runtime(event), _case(event), event["transposed"]
+    if "quantized" in event:
+        return [] if event["backward"] else [_quantized_call(event)]
+    runtime, case, is_transposed = _runtime(event), _case(event, _float_type(event)), event["transposed"]
     ops = [op for op, wanted in zip(_GRADIENTS, event["gradients"], strict=True) if wanted]
     calls = []
     for op in ops if event["backward"] else [Op.FWD]:
@@ -66,6 +72,27 @@ def _calls(event: Event) -> list[Call]:
         call = Call(event["layer"], case.replace(op=plain, fuse=fuse), runtime, is_transposed, event["place"])
         calls.append(_with_views(call, event["tensors"]))
     return calls
+
+
+def _quantized_call(event: Event) -> Call:
+    stated, is_transposed = event["quantized"], event["transposed"]
+    source, result = "yx" if is_transposed else "xy"
+    keys = {"wscale": list(map(_shortest, stated["wscale"])), "wzero": stated["wzero"]}
+    if len(set(stated["wzero"])) == 1:
+        keys["wzero"] = stated["wzero"][0]
+    for tensor, (scale, zero) in ((source, stated["input"]), (result, stated["output"])):
+        keys |= {f"{tensor}scale": _shortest(scale), f"{tensor}zero": zero}
+    # A case has a ReLU only after a bias.
+    fuse = "bias-relu" if stated["relu"] else "bias" if "bias" in event["tensors"] else "none"
+    case = _case(event, DType.U8).replace(op=Op.DGRAD if is_transposed else Op.FWD, fuse=fuse, **keys)
+    built = tuple(engine for engine in stated["built"] if engine != "none")
+    runtime = EngineRuntime(_runtime(event).setup, stated["engine"], built)
+    return Call(event["layer"], case, runtime, is_transposed, event["place"])
+
+
+def _shortest(scale: float) -> float:
+    """The number with the fewest digits that is the same in f32, in which the engines hold a scale."""
+    return scale if quantum_of(scale) == scale else float(str(np.float32(scale)))
 
 
 def _runtime(event: Event) -> TorchRuntime:
@@ -81,14 +108,19 @@ def _runtime(event: Event) -> TorchRuntime:
     return TorchRuntime(setup, functional=event["functional"], **switches)
 
 
-def _case(event: Event) -> Case:
-    """The plain convolution's forward pass, on packed tensors."""
+def _float_type(event: Event) -> DType:
     given, w = (event["tensors"][name] for name in ("input", "weight"))
     dtype, switches = number_format(given["type"]), event["switches"]
     if dtype not in FLOATS or w["type"] != given["type"]:
         raise InvalidCase(f"convfuzz can't run PyTorch on {given['type']} with a weight of {w['type']}.")
     if dtype is DType.F32 and switches.get("narrowed"):
         raise InvalidCase("convfuzz can't run PyTorch with mkldnn's fp32_precision lowered.")
+    return dtype
+
+
+def _case(event: Event, dtype: DType) -> Case:
+    """The plain convolution's forward pass, on packed tensors."""
+    given, w = (event["tensors"][name] for name in ("input", "weight"))
     x: Shape = tuple(given["shape"])
     if event["transposed"]:
         rank = len(x) - 2
@@ -105,7 +137,7 @@ def _case(event: Event) -> Case:
         groups=event["groups"],
         dtype=dtype,
         layout=Layout.NHWC if event["channels_last"] else Layout.NCHW,
-        tf32=dtype is not DType.F32 or switches.get("tf32", True),
+        tf32=dtype is not DType.F32 or event["switches"].get("tf32", True),
         threads=event["threads"] if event["device"] == "cpu" else 1,
     )
     if event["transposed"]:

@@ -33,7 +33,9 @@ _FORWARD = torch.ops.aten._convolution.default
 _BACKWARD = torch.ops.aten.convolution_backward.default
 _GEOMETRY = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-# Operators that compute a convolution without passing through the two above.
+_QUANTIZED = re.compile(r"quantized::conv(_transpose)?\dd(_relu)?(\.new)?")
+_PACKING = re.compile(r"quantized::conv(_transpose)?\dd_prepack")
+# Other operators that compute a convolution without passing through the first two.
 _BYPASSES = re.compile(
     r"aten::((cudnn|mkldnn|miopen)_convolution\w*|conv_tbc|to_mkldnn)"
     r"|(_?quantized::conv(_transpose)?\dd(_add)?(_relu)?(_dynamic)?|onednn::qconv\w*pointwise|mkldnn::_conv\w+)"
@@ -43,6 +45,8 @@ _BYPASSES = re.compile(
 _VARIABLES = re.compile(
     r"(ONEDNN|DNNL|MKLDNN|MKL|CUDNN|TORCH_CUDNN|ATEN|NVIDIA_TF32)_\w+|CUDA_VISIBLE_DEVICES"
 )
+# So many channels' scales stand for a layer's in its description, which keeps that short.
+_TOLD_CHANNELS = 7
 # The widest load of a kernel.
 _ALIGNMENT = 16
 # Far more convolutions than lie between a forward call and its backward call.
@@ -71,13 +75,17 @@ class Hooks:
         self._first_model: tuple[type, weakref.ref[Any]] | None = None
         self._nodes: dict[int, _Site] = {}
         self._libraries: dict[str, Any] = {}
+        self._engines: dict[int, str] = {}
+        """The engine that packed each quantized weight, by the weight's address. That engine runs it."""
         self._register(_FORWARD, self._convolution)
         self._register(_BACKWARD, self._convolution)
-        for name in filter(_BYPASSES.fullmatch, torch._C._dispatch_get_all_op_names()):
-            space, operator, *overload = re.split(r"::|\.", name)
-            packet = getattr(getattr(torch.ops, space), operator)
-            if not torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"):
-                self._register(getattr(packet, "".join(overload) or "default"), self._bypass)
+        hooks = {_QUANTIZED: self._quantized, _PACKING: self._packing, _BYPASSES: self._bypass}
+        for name in torch._C._dispatch_get_all_op_names():
+            hook = next((hook for pattern, hook in hooks.items() if pattern.fullmatch(name)), None)
+            if hook and not torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"):
+                space, operator, *overload = re.split(r"::|\.", name)
+                packet = getattr(getattr(torch.ops, space), operator)
+                self._register(getattr(packet, "".join(overload) or "default"), hook)
 
     def remove(self) -> None:
         for library in self._libraries.values():
@@ -127,15 +135,50 @@ class Hooks:
             **{name: given[name] for name in _GEOMETRY},
             "backward": operator is _BACKWARD,
             "gradients": list(given.get("output_mask", wanted))[:2],
-            "tensors": {name: _described(each) for name, each in tensors.items()},
-            "channels_last": _runs_channels_last(x, w),
-            "device": str(x.device),
-            "device_model": torch.cuda.get_device_name(x.device) if x.is_cuda else str(x.device),
-            "threads": torch.get_num_threads(),
-            "switches": _switches(x.is_cuda),
-            "variables": _variables(),
+            **_circumstances(tensors),
         }
         return self._handle(event, tensors, run)
+
+    def _packing(self, _operator: Any, _arguments: tuple[Any, ...], run: Callable[[], Any]) -> Any:
+        packed = run()
+        self._engines[hash(packed)] = torch.backends.quantized.engine
+        return packed
+
+    def _quantized(self, operator: Any, arguments: tuple[Any, ...], run: Callable[[], Any]) -> Any:
+        # An older form of the operator also takes the geometry, and ignores it.
+        x, packed, *_, scale, zero = arguments
+        try:
+            w, bias = packed.unpack()
+        except RuntimeError:  # QNNPACK can be told to release the weights once they are packed.
+            return self._bypass(operator, arguments, run)
+        rank, switch = x.dim() - 2, torch.backends.quantized
+        if not x.is_cpu or x.dtype != torch.quint8 or w.dtype != torch.qint8 or w.dim() != max(x.dim(), 4):
+            return self._bypass(operator, arguments, run)
+        # One spatial axis is packed as the second of two.
+        weight = w.int_repr().contiguous()
+        tensors = {"input": x.int_repr(), "weight": weight.squeeze(2) if rank == 1 else weight}
+        tensors |= {} if bias is None else {"bias": bias}
+        channels = _channel_values(w)
+        event = {
+            **self._site(False)._asdict(),
+            **{name: getattr(packed, name)()[-rank:] for name in ("stride", "padding", "dilation")},
+            "output_padding": packed.output_padding()[-rank:],
+            "transposed": packed.transpose(),
+            "groups": packed.groups(),
+            "backward": False,
+            "gradients": [False, False],
+            **_circumstances(tensors),
+            "quantized": {
+                # Weights that TorchScript has loaded were packed without an operator to hook.
+                "engine": self._engines.get(hash(packed), switch.engine),
+                "built": switch.supported_engines,
+                "relu": "relu" in operator.name(),
+                "input": (x.q_scale(), x.q_zero_point()),
+                "output": (scale, zero),
+                **_few_channels(channels),
+            },
+        }
+        return self._handle(event, tensors | channels, run)
 
     def _site(self, backward: bool) -> _Site:
         node = torch._C._current_autograd_node()
@@ -159,7 +202,7 @@ class Hooks:
         if not modules:
             return _Site(place, place, functional)
         name = self._name(modules)
-        if not isinstance(modules[0], torch.nn.modules.conv._ConvNd):
+        if not any(kind.__name__ == "_ConvNd" for kind in type(modules[0]).__mro__):  # Also a quantized one.
             name = f"{name} ({place})" if name else place
         elif not name and outside:
             name = next((key for key, value in outside[0].f_locals.items() if value is modules[0]), place)
@@ -194,6 +237,36 @@ def _frames() -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def _circumstances(tensors: dict[str, Any]) -> Event:
+    """What a call's description says of its tensors, its device and PyTorch's settings."""
+    x, w = tensors["input"], tensors["weight"]
+    return {
+        "tensors": {name: _described(each) for name, each in tensors.items()},
+        "channels_last": _runs_channels_last(x, w),
+        "device": str(x.device),
+        "device_model": torch.cuda.get_device_name(x.device) if x.is_cuda else str(x.device),
+        "threads": torch.get_num_threads(),
+        "switches": _switches(x.is_cuda),
+        "variables": _variables(),
+    }
+
+
+def _channel_values(w: Any) -> dict[str, Any]:
+    """A quantized weight's scales and zero points: one of each, or one for each channel."""
+    if w.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
+        return {"wscale": torch.tensor([w.q_scale()]), "wzero": torch.tensor([w.q_zero_point()])}
+    return {"wscale": w.q_per_channel_scales(), "wzero": w.q_per_channel_zero_points().long()}
+
+
+def _few_channels(channels: dict[str, Any]) -> Event:
+    """All channels' values, or those of a few that are spread from the least scale to the largest."""
+    count = len(channels["wscale"])
+    if count > _TOLD_CHANNELS:
+        told = channels["wscale"].argsort(stable=True)[torch.linspace(0, count - 1, _TOLD_CHANNELS).long()]
+        channels = {name: values[told] for name, values in channels.items()}
+    return {name: values.tolist() for name, values in channels.items()}
 
 
 def _described(tensor: Any) -> Event:
@@ -268,7 +341,7 @@ class _Reporter:
         except Exception:
             self._send("raised")
             raise
-        results = {"output": result}
+        results = {"output": result.int_repr() if "quantized" in event else result}
         if event["backward"]:
             names = ("grad_input", "grad_weight")
             results = dict(itertools.compress(zip(names, result, strict=False), event["gradients"]))

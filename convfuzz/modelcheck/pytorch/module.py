@@ -48,7 +48,7 @@ def check_model(
                 return state.zero_gradients(event, tensors)
             forward.append(event)
             if any(checker.result(call).alarm for call in calls):
-                return state.zero_output(tensors["input"], calls[0].case.placements[calls[0].case.result])
+                return state.zero_output(tensors["input"], calls[0].case)
             return run()
 
         installed = hooks.Hooks(handle, lambda what: events.record_unseen(recording, what))

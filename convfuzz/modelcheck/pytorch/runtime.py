@@ -16,7 +16,7 @@ from convfuzz.records.run import Run, Verdict
 from convfuzz.targets.registry import resolve
 
 # PyTorch's own buffers have no guards, so an overrun of the heap may take a few launches to show.
-_HOST_LAUNCHES = 4
+HOST_LAUNCHES = 4
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class TorchRuntime(Runtime):
             "depthwise_kernel": self.depthwise_kernel if case.groups > 1 and case.w[1] == 1 else "auto",
         }
         plan = sandboxes[self.setup].ask("picked_plan", case, transposed, switches)
-        launches = 1 if self.setup.spec.kind.on_gpu else _HOST_LAUNCHES
+        launches = 1 if self.setup.spec.kind.on_gpu else HOST_LAUNCHES
         return sandboxes.runs(self.setup, case.replace(plan=plan), launches)
 
     def library_runs(self, sandboxes: Sandboxes, run: Run) -> tuple[TargetSetup, list[Run]]:
@@ -105,7 +105,11 @@ class TorchRuntime(Runtime):
             "# Paste it before the model runs, and after the script's own settings.\n"
             f"import torch\n\ntorch.backends.{statement}\n"
         )
-        affected = [each for each in calls if each.runtime.setup.spec == self.setup.spec]
+        affected = [
+            each
+            for each in calls
+            if isinstance(each.runtime, TorchRuntime) and each.runtime.setup.spec == self.setup.spec
+        ]
         return Remedy(
             code,
             {each: replace(each, runtime=replace(each.runtime, **switches)) for each in affected},  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from convfuzz.case.placement import Placement
+from convfuzz.case.case import Case
 
 
 def run_and_restore(
@@ -36,9 +36,14 @@ def is_compiled(model: Any) -> bool:
     return any(hasattr(call, "_torchdynamo_orig_callable") for call in calls)
 
 
-def zero_output(x: Any, placement: Placement) -> Any:
+def zero_output(x: Any, case: Case) -> Any:
     """What stands for the result of a forward call that mustn't run."""
-    return x.new_empty_strided(placement.shape, placement.strides).zero_()
+    placement = case.placements[case.result]
+    zeros = x.new_empty_strided(placement.shape, placement.strides).zero_()
+    if not case.dtype.integer:
+        return zeros
+    (scale,), (zero,) = case.scales(case.result), case.zero_points(case.result)
+    return torch.quantize_per_tensor(zeros.float(), scale, zero, torch.quint8)
 
 
 def zero_gradients(event: dict[str, Any], tensors: dict[str, Any]) -> tuple[Any, ...]:
