@@ -65,6 +65,7 @@ def command(
         if arguments or step:
             raise UserError("Arguments and --step go with a script. An ONNX file gets generated data.")
         source = OnnxFile(file, resolve_for_onnx(target, library), dim or ())
+        target = target if library else source.spec.option
     elif file.suffix.lower() not in (".py", ""):
         raise UserError(
             f"{file} is neither a script (.py) nor an ONNX file (.onnx). `convfuzz check` reads logs."
@@ -87,7 +88,8 @@ def command(
         export = f"convfuzz export {stored} -o report{repeated(target, library, corpus)}"
         commands.append((export, "a report to send"))
     if save:
-        commands.append((f"convfuzz run --from {shlex.quote(str(save))}", "these cases on every plan"))
+        run = f"convfuzz run --from {shlex.quote(str(save))}{repeated(target, library, corpus)}"
+        commands.append((run, "these cases on every plan"))
     out.suggest(commands)
     out.finish(report.ending())
 

@@ -173,7 +173,8 @@ PER_CHANNEL = "xscale=0.1 wscale=0.41,0.01,0.8 yscale=0.1 xzero=7 yzero=7"
             "qdq",
         ),
         (
-            "r = DequantizeLinear (q, s, z)  v = DequantizeLinear (w8, s)  y = Conv (r, v)",
+            "r = DequantizeLinear (q, s, z)  t = Transpose <perm = [0, 1, 3, 2]> (r)"
+            "v = DequantizeLinear (w8, s)  y = Conv (t, v)",
             "dtype=u8 out=f32 xscale=0.0625 wscale=0.0625 xzero=7",
             "qdq",
         ),

@@ -39,8 +39,8 @@ def within_limits(file: Path, read: Callable[[], Recording]) -> Recording:
         child.join()
     if isinstance(answer, Recording):
         return answer
-    if child.exitcode == -signal.SIGALRM:
-        raise UserError(f"Reading {file} takes more than {seconds} s: {_EXPANDS}.")
+    if child.exitcode == -signal.SIGXCPU:
+        raise UserError(f"Reading {file} takes more than {seconds} s of a core: {_EXPANDS}.")
     if answer is None or isinstance(answer, MemoryError) or lacks_memory(str(answer)):
         damaged = "" if answer else ", or it is damaged"
         raise UserError(f"{file} can't be read in {memory // 2**20:,} MiB: {_EXPANDS}{damaged}.")
@@ -49,12 +49,14 @@ def within_limits(file: Path, read: Callable[[], Recording]) -> Recording:
 
 def _serve(read: Callable[[], Recording], memory: int, seconds: int, connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(seconds)
-    limits = [each for each in resource.getrlimit(resource.RLIMIT_AS) if each != resource.RLIM_INFINITY]
-    most = min([psutil.Process().memory_info().vms + memory, *limits])
-    resource.setrlimit(resource.RLIMIT_AS, (most, most))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    address_space = psutil.Process().memory_info().vms + memory
+    for kind, most in {
+        resource.RLIMIT_AS: address_space,
+        resource.RLIMIT_CPU: seconds,
+        resource.RLIMIT_CORE: 0,
+    }.items():
+        soft, hard = resource.getrlimit(kind)
+        resource.setrlimit(kind, (most if soft == resource.RLIM_INFINITY else min(most, soft), hard))
     try:
         connection.send(read())
     except Exception as error:

@@ -15,6 +15,9 @@ from convfuzz.targets.graphs.form import QDQ, Form
 _BYTES = (DType.U8, DType.I8)
 # Stands for a zero point that the model works out as it runs: near the middle of the range, and odd.
 _ANY_ZERO = {DType.U8: 113, DType.I8: -15}
+# These only move elements, so a runtime can run them on bytes, and dequantize afterwards.
+_MOVES = ("Identity", "MaxPool", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+_MOST_MOVES = 8
 
 
 class _Tensor(NamedTuple):
@@ -43,7 +46,7 @@ def of_conv_integer(case: Case, form: Form, node: Any, values: Values) -> tuple[
 
 def of_neighbours(case: Case, form: Form, node: Any, values: Values) -> tuple[Case, Form]:
     """A Conv or ConvTranspose with the nodes that quantize around it; as they are if it runs in floats."""
-    source, weights, bias = (values.producer(name, "DequantizeLinear") for name in [*node.input, ""][:3])
+    source, weights, bias = (_dequantizer(name, values) for name in [*node.input, ""][:3])
     relu = values.follower(node, "Relu")
     result = values.follower(relu or values.follower(node, "Clip") or node, "QuantizeLinear")
     if source and result and not weights:
@@ -71,6 +74,14 @@ def of_neighbours(case: Case, form: Form, node: Any, values: Values) -> tuple[Ca
     if not values.producer(source.input[0], "QuantizeLinear"):
         form = form.having(ends="bytes")
     return _quantized(case, x, w, y, fuse=fuse, btype="i32" if is_integer_bias else "auto"), form
+
+
+def _dequantizer(name: str, values: Values) -> Any:
+    """The DequantizeLinear that a value comes from; None if it has been computed on since."""
+    for _ in range(_MOST_MOVES):
+        mover = next(filter(None, (values.producer(name, each) for each in _MOVES)), None)
+        name = mover.input[0] if mover else name
+    return values.producer(name, "DequantizeLinear")
 
 
 def _tensor(values: Values, name: str, scale: str = "", zero: str = "") -> _Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from convfuzz.case.case import Shape
@@ -97,7 +97,10 @@ def is_weight(tensor: Any) -> bool:
 
 
 def _is_small(tensor: Any) -> bool:
-    return math.prod(tensor.dims) <= _MOST_ELEMENTS and tensor.data_location != onnx.TensorProto.EXTERNAL
+    is_readable = (
+        tensor.data_location != TensorProto.EXTERNAL and tensor.data_type in TensorProto.DataType.values()
+    )
+    return is_readable and math.prod(tensor.dims) <= _MOST_ELEMENTS
 
 
 def _fold(model: Any, values: dict[str, Any]) -> bool:

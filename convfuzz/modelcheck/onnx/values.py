@@ -32,7 +32,7 @@ class Values:
         self._types: ChainMap[str, Any] = outer._types.new_child() if outer else ChainMap()
         self._tensors: ChainMap[str, Any] = outer._tensors.new_child() if outer else ChainMap()
         self._constant: set[str] = set(outer._constant if outer else ())
-        self._producers: dict[str, Any] = {}
+        self._producers: ChainMap[str, Any] = outer._producers.new_child() if outer else ChainMap()
         self._users: dict[str, list[Any]] = defaultdict(list)
         for each in (*graph.input, *graph.value_info, *graph.output):
             self._types[each.name] = each.type.tensor_type
