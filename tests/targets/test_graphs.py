@@ -111,7 +111,8 @@ def test_every_quantized_graph_computes_its_case_by_onnxs_own_evaluator():
     [
         ("fwd x=1x1x8 w=1x1x3 pad=1", "pads same-upper same-lower pad-node"),
         ("fwd x=1x1x8 w=1x1x3 pad=0:1 stride=2", "pads same-upper pad-node"),
-        ("fwd x=1x1x8 w=1x1x3", "pads valid"),
+        ("fwd x=1x1x8 w=1x1x1 stride=2", "pads valid same-upper same-lower"),
+        ("fwd x=1x1x8 w=1x1x1 stride=4", "pads valid"),
         (
             "dgrad x=1x1x12 w=1x1x3 pad=0:1 stride=2",
             "pads same-upper same-upper+output-shape",

@@ -45,7 +45,9 @@ def padding_of(node: Attributes, given: Shape, transposed: bool, opset: int) -> 
         padding = _transposed(node, axes, stated, opset)
     elif auto.startswith("SAME"):
         totals = [(-(-size // stride) - 1) * stride + span - size for size, stride, span in axes]
-        padding = Padding(*_split(totals, auto), given)
+        # Conv has no formula for this. That of the pooling operators would cut the start of the input off.
+        doubt = "auto_pad needs a negative padding" if min(totals) < -1 else ""
+        padding = Padding(*_split(totals, auto), given, doubt)
     else:
         padding = Padding(stated[:rank], stated[rank:], given)
     meant = (0,) * 2 * rank if auto == "VALID" else padding.before + padding.after
