@@ -158,7 +158,7 @@ def _try(
             runner.run, python, variables | dict(library.log_variables)
         )
         collected = library.environment_module and pool.submit(
-            runner.run, [sys.executable, "-m", library.environment_module], _OFFLINE
+            runner.run, [sys.executable, "-Wignore", "-m", library.environment_module], _OFFLINE
         )
         script = None
         if seconds and library.framework and framework.can_show(fault, subject.finding):

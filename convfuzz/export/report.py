@@ -101,7 +101,7 @@ def report(
         condition=condition_sentence(stored, listed) if stored.region.sweeps else "",
         promise=promise and str(promise),
         spans=[span for span in spans if span.is_telling],
-        regression=any(span.regressed for span in spans),
+        regression=any(_has_regressed(stored, span) for span in spans),
         sizes=library.sizes(case),
         tensors={role: (library.tensor(case, role), _contents(case, role)) for role in roles},
         actual=" ".join(explain(finding.run)[1:]) or f"It {symptom_words(finding.run.verdict)}.",
@@ -122,6 +122,11 @@ def report(
         log="\n".join(seen.log[:_MOST_LOG_LINES]),
         number=number_text,
     )
+
+
+def _has_regressed(finding: Finding, span: Span) -> bool:
+    """Whether this finding has. A fault that always failed may have gained only another one."""
+    return span.regressed is not None and finding.id in (span.regressed.only or [finding.id])
 
 
 def _program(subject: Subject, library: Reproducer, seen: Observations) -> tuple[str, str] | None:

@@ -121,6 +121,14 @@ def test_a_call_is_put_in_pytorchs_words(line, words):
     assert spec.kind.reproducer(spec).operation(Case.parse(line)) == words
 
 
+@pytest.mark.parametrize(("spelling", "cited"), [("same-upper", True), ("pads", False)])
+def test_a_runtimes_report_names_its_node_and_its_tracker(tmp_path, spelling, cited):
+    line = f"fwd x=1x1x7 w=1x1x3 pad=2 dilation=2 plan=cpu:conv:{spelling}/default"
+    _, report = unrun(tmp_path, claimed(line, "error", "onnxruntime"))
+    assert "float32 Conv on" in report.splitlines()[0] and "microsoft/onnxruntime" in report.splitlines()[-1]
+    assert ("issues/20582" in report) is cited
+
+
 def test_a_report_names_no_folder_and_its_program_runs_beside_the_function(tmp_path):
     (home := tmp_path / "Project Falcon" / "secret").mkdir(parents=True)
     (home / "kernel.py").write_text("def conv(case, x, w, y):\n    raise ValueError(f'no in {__file__}')\n")

@@ -19,6 +19,9 @@ from convfuzz.export.folder import export
 from convfuzz.export.leading import stored_lead
 from convfuzz.export.sources import reproducers
 from convfuzz.export.subject import Subject
+from convfuzz.history.builds import Build
+from convfuzz.history.change import Change
+from convfuzz.history.table import Cell, Span
 from convfuzz.records.fault import Fault
 from convfuzz.records.replay import Outcome, Replay
 from convfuzz.targets.registry import resolve
@@ -67,6 +70,15 @@ def test_a_report_names_a_regression_with_its_good_and_bad_versions(tmp_path):
     report = (tmp_path / "out" / "report.md").read_text()
     assert report.startswith("# Regression: oneDNN 9.19.0")
     assert "first bad 9.19.0 (after 9.14.0 passed)" in report
+
+
+@pytest.mark.parametrize(("only", "is_regression"), [((), True), (("another",), False)])
+def test_a_regression_of_another_finding_is_not_in_the_title(tmp_path, only, is_regression):
+    finding = claimed("fwd x=1x1x4 w=1x1x2 plan=ref:any")
+    build = Build(finding.environment, "9.19.0", {})
+    span = Span(None, build, None, Cell(build, Change.REGRESSION, only=only))
+    export(Fault((finding,)), resolve("onednn"), tmp_path, spans=[span], run=False)
+    assert (tmp_path / "report.md").read_text().startswith("# Regression") is is_regression
 
 
 def test_each_small_exact_shipped_fault_has_short_programs():

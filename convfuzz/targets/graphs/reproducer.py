@@ -5,13 +5,16 @@ from pathlib import Path
 
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
-from convfuzz.case.kinds import DType
+from convfuzz.case.kinds import DType, Op, Role
 from convfuzz.errors import UserError
 from convfuzz.records.plan import plan_of
+from convfuzz.targets.filing import NamedTensor
 from convfuzz.targets.graphs.builder import graph_of
-from convfuzz.targets.graphs.form import Form, can_state
+from convfuzz.targets.graphs.form import CONV_INTEGER, QDQ, QLINEAR_CONV, Form, can_state
 from convfuzz.targets.graphs.writer import Port
 from convfuzz.targets.reproducer import Fields, Reproducer
+
+_INTEGER_NODES = {QLINEAR_CONV: "QLinearConv", CONV_INTEGER: "ConvInteger"}
 
 
 class GraphReproducer(Reproducer):
@@ -28,6 +31,16 @@ class GraphReproducer(Reproducer):
 
     def fields(self, case: Case, cases: Sequence[Case]) -> Fields:
         return {"graph": cases.index(case), "device": form_of(case).device, "threads": case.threads}
+
+    def operation(self, case: Case) -> str:
+        operator = form_of(case).operator
+        node = _INTEGER_NODES.get(operator, "Conv" if case.op is Op.FWD else "ConvTranspose")
+        return f"{FORMATS[case.dtype].numpy} {'QDQ ' * (operator == QDQ)}{node}"
+
+    def tensor(self, case: Case, role: Role) -> NamedTensor:
+        source = Role.X if case.op is Op.FWD else Role.Y
+        name = {source: "input", Role.W: "weight", Role.BIAS: "bias"}.get(role, "output")
+        return super().tensor(case, role)._replace(name=name)
 
     def plan_words(self, case: Case) -> str:
         return f"the graph in `repro.py` (`{case.plan}`)"
