@@ -27,10 +27,11 @@ class FaultNamer:
         """The id under which it is stored, and that of the shipped fault. Only an alarm is stored."""
         if result.run not in self._names:
             stored = self._store(result) if result.alarm else None
-            fault = catalog.shipped_faults().shown_to_be(stored) if stored else None
-            known = fault.id if fault else self._namer(result.setup).name(result.run)
+            known = self._namer(result.setup).explaining(result.run)
             if known is None and result.status is Status.WRONG:
                 known = self._beneath(call, [stored.run, result.run] if stored else [result.run])
+            if known is None and stored and (fault := catalog.shipped_faults().shown_to_be(stored)):
+                known = fault.id
             self._names[result.run] = (stored.id if stored else None, known)
         return self._names[result.run]
 

@@ -23,25 +23,28 @@ class ShippedNamer:
         self._found: dict[str, Finding] = {}
         self._minimized: Counter[tuple[str, ...]] = Counter()
 
-    def name(self, run: Run, *, on_any_engine: bool = False) -> str | None:
-        """The id of the shipped fault, if runs on this build show that the failure is one.
+    def explaining(self, run: Run) -> str | None:
+        """The id of the shipped fault that a few runs show the failure to be."""
+        return self._investigate(run, minimizes=False)
 
-        Outside a fault's sampled region, a case may still shrink to one that is linked to it. That is tried
-        where a shipped fault has its engine and symptom, or else `on_any_engine`.
+    def name(self, run: Run, *, on_any_engine: bool = False) -> str | None:
+        """As `explaining`. But outside a fault's sampled region, a case may still shrink to one linked to it.
+
+        That is tried where a shipped fault has its engine and symptom, or else `on_any_engine`.
         """
-        if not self._shipped.faults:
-            return None
+        if id := self.explaining(run):
+            return id
         sandbox, bucket = self._sandbox, (run.case.op, run.engine, run.verdict)
         is_slow = run.verdict is Verdict.HANG or is_heavy(run.case) or crash_is_costly(sandbox, run)
         is_likely = on_any_engine or self._shipped.is_familiar(sandbox.environment.target, run)
-        found = self._investigate(run, minimizes=False)
-        if found is None and is_likely and not is_slow and self._minimized[bucket] < _MOST_MINIMIZED:
-            self._minimized[bucket] += 1
-            found = self._investigate(run, minimizes=True)
-        fault = self._shipped.shown_to_be(found) if found else None
-        return fault.id if fault else None
+        if is_slow or not is_likely or self._minimized[bucket] >= _MOST_MINIMIZED:
+            return None
+        self._minimized[bucket] += 1
+        return self._investigate(run, minimizes=True)
 
-    def _investigate(self, run: Run, minimizes: bool) -> Finding | None:
+    def _investigate(self, run: Run, minimizes: bool) -> str | None:
+        if not self._shipped.faults:
+            return None
         failure, known = Failure(run, self._sandbox.environment), list(self._found.values())
         found = investigate(
             self._sandbox, failure, known, _MINIMIZE_SECONDS, shipped=self._shipped, minimizes=minimizes
@@ -49,4 +52,5 @@ class ShippedNamer:
         if not isinstance(found, Finding):
             return None
         self._found[found.id] = found
-        return found
+        fault = self._shipped.shown_to_be(found)
+        return fault.id if fault else None

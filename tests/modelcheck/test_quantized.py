@@ -106,7 +106,9 @@ def test_a_call_has_the_layers_own_scales_and_the_engine_that_packed_it(monkeypa
     try:
         monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
         layer = ConvReLU1d(2, 13, 3, stride=2, padding=1)
-        weight = torch.quantize_per_channel(torch.rand(13, 2, 3), scales, torch.zeros(13).long(), 0, torch.qint8)
+        weight = torch.quantize_per_channel(
+            torch.rand(13, 2, 3), scales, torch.zeros(13).long(), 0, torch.qint8
+        )
         layer.set_weight_bias(weight, torch.rand(13))
         layer.scale, layer.zero_point = 0.3, 5
         torch.backends.quantized.engine = "x86"
