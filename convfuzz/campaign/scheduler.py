@@ -38,7 +38,7 @@ _LONGEST_REST_SECONDS = 600.0
 _MOST_ERRORS = 8
 # While the search goes on, all triage gets at most the first share of the workers and of their time.
 # Failures that are unlikely to be new faults get the second.
-_TRIAGE_SHARE, _REPEAT_SHARE = 0.5, 0.08
+_TRIAGE_SHARE, _REPEAT_SHARE = 0.5, 0.05
 # Workers share what they have learned a twentieth of the time so far apart, and no more often than this.
 _ADVICE_SECONDS = 1.0
 SEARCHING, NEW_FAILURES, REPEATS, REPLAYS = "searching", "new failures", "repeats", "replays"
@@ -60,6 +60,10 @@ class WorkerState:
     memory: int = 0
     errors_in_a_row: int = 0
     resting_until: float = 0.0
+
+    @property
+    def is_at_triage(self) -> bool:
+        return bool(self.tasks) and isinstance(self.tasks[0], TriageTask)
 
     def note_error(self, now: float) -> None:
         rest = _FIRST_REST_SECONDS * 2 ** min(self.errors_in_a_row, 16)
@@ -90,7 +94,9 @@ class Scheduler:
         self._free: dict[int, WorkerState] = {}
         self._replays: dict[int, QueuedReplay] = {}
         self._activities: Counter[str] = Counter()
-        """The workers at each kind of triage."""
+        """The workers that have been given each kind of triage."""
+        self._begun: Counter[str] = Counter()
+        """Those of them that no longer have a batch to finish first."""
         self._assigned_at: float | None = None
 
     @property
@@ -127,7 +133,9 @@ class Scheduler:
             self._tracker.replays.append(queued._replace(tries=queued.tries - 1))
 
     def release(self, worker: WorkerState, task: Task) -> None:
+        self._begun[worker.activity] -= worker.is_at_triage
         worker.tasks = [each for each in worker.tasks if each is not task]
+        self._begun[worker.activity] += worker.is_at_triage
         self.unanswered[type(task)] -= 1
         if all(isinstance(each, BatchTask) for each in worker.tasks):
             self._free[worker.id] = worker
@@ -168,7 +176,7 @@ class Scheduler:
     def _count_time(self, now: float) -> None:
         elapsed, self._assigned_at = now - (now if self._assigned_at is None else self._assigned_at), now
         if self.searching:
-            workers = {**self._activities, SEARCHING: len(self.workers) - self._activities.total()}
+            workers = {**self._begun, SEARCHING: len(self.workers) - self._begun.total()}
             self._state.tally.task_seconds.add({name: count * elapsed for name, count in workers.items()})
 
     def _is_done_searching(self, worker: WorkerState) -> bool:
@@ -236,6 +244,7 @@ class Scheduler:
         self.unanswered[type(task)] += 1
         if isinstance(task, TriageTask):
             self._activities[worker.activity] += 1
+            self._begun[worker.activity] += worker.is_at_triage
         # Nothing is queued behind triage, which may take a minute.
         if len(worker.tasks) >= _QUEUED or not isinstance(task, BatchTask):
             del self._free[worker.id]

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from campaign.scripted import (
     CASE_SECONDS,
+    TRIAGE_SECONDS,
     Driver,
     Killed,
     ScriptedFarm,
@@ -315,3 +316,12 @@ def test_a_known_findings_first_hit_is_investigated_in_each_campaign(tmp_path):
     farm = ScriptedFarm(every_tenth_is_wrong, gpu())
     assert hits(Driver(tmp_path, farm, cases=30).run()) == [2 + 3]
     assert sum(isinstance(task, InvestigateTask) for task, _ in farm.done) == 1
+
+
+def test_a_worker_counts_as_searching_until_the_batch_before_its_triage_has_ended(tmp_path):
+    farm = ScriptedFarm(every_tenth_is_wrong, gpu(), gpu())
+    driver = Driver(tmp_path, farm, seconds=60)
+    driver.run()
+    spent = driver.state.tally.task_seconds
+    triaged = sum(not isinstance(task, BatchTask) for task, _ in farm.done)
+    assert 0 < spent.total() - spent["searching"] <= triaged * (TRIAGE_SECONDS + 0.25)
