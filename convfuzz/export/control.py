@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Iterator
 
-from convfuzz.case.axes import Parameters, parameters, plain, varied
+from convfuzz.case.axes import CHOICES, Parameters, parameters, plain, varied
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
+from convfuzz.case.quantization import UNQUANTIZED
 from convfuzz.errors import InvalidCase
 from convfuzz.export.subject import PinnedCase
 from convfuzz.records.finding import Finding
@@ -83,12 +84,12 @@ def _neighbours(case: Case) -> Iterator[Case]:
     A giant may lie far past its limit, and each try takes seconds, so its sizes are halved.
     """
     values, giant = parameters(case), is_heavy(case)
-    sizes = {name: value for name, value in values.items() if type(value) is int and name != "rank"}
+    sizes = {name: int(value) for name, value in values.items() if name not in CHOICES and name != "rank"}
     changes: list[Parameters] = [
         {name: value // 2 if giant else value - 1} for name, value in sizes.items() if value > 0
     ]
     changes += [{name: 0 if name.startswith("pad") else 1} for name, value in sizes.items() if value > 2]
-    names = ("alpha", "beta", "mode", "layout", "fuse", "dtype")
+    names = ("alpha", "beta", "mode", "layout", "fuse", *UNQUANTIZED, "dtype")
     settings = [{name: plain(case, name)} for name in names if values[name] != plain(case, name)]
     grown: list[Parameters] = [{name: value + 1} for name, value in sizes.items() if "gap" not in name]
     for change in [*changes, *settings, *grown]:

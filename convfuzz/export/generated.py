@@ -58,7 +58,20 @@ def contents(case: Case, role: Role) -> Fields:
             name = tensor_file(case, role)
             load = f'np.load(os.path.join(sys.path[0], "{name}")).ravel()'
             source["given"] = Expression(load, f'stored("{name}", {case.placements[role].size})')
+        source |= _placing(case, role)
     return {"format": Name(case.placements[role].dtype.upper()), "source": Record("Source", source)}
+
+
+def _placing(case: Case, role: Role) -> Fields:
+    """The unit and the zero points of a source that has any. Only the Python takes several of those."""
+    unit, zeros = data.unit(case, role), data.zero_points(case, role)
+    fields: Fields = {"unit": unit} if unit != 1 else {}
+    fields |= {"zero": zeros} if any(zeros) else {}
+    if any(zeros) and len(zeros) > 1:
+        per_filter, taps = math.prod(case.w[1:]), math.prod(case.w[2:])
+        of_dgrad = (per_filter * case.w[0] // case.groups, taps, case.w[1])
+        fields["spans"] = of_dgrad if case.op is Op.DGRAD else (per_filter, 1, 1)
+    return fields
 
 
 def tensor_file(case: Case, role: Role) -> str:
@@ -94,4 +107,4 @@ def sample_step(case: Case, most_terms: int) -> int:
 def _norm(case: Case, role: Role, peak: float) -> float:
     if (size := case.placements[role].size) > _MOST_MEASURED:
         return math.sqrt(size)
-    return float(np.linalg.norm(data.tensor(case, role).astype(np.float64) / peak))
+    return float(np.linalg.norm(data.centred(case, role, data.tensor(case, role)) / peak))

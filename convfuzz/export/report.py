@@ -104,6 +104,7 @@ def report(
         regression=any(_has_regressed(stored, span) for span in spans),
         sizes=library.sizes(case),
         tensors={role: (library.tensor(case, role), _contents(case, role)) for role in roles},
+        quantization=_quantization(case, library),
         actual=" ".join(explain(finding.run)[1:]) or f"It {symptom_words(finding.run.verdict)}.",
         other_engines=[engine for engine in fault.engines if engine != finding.run.engine],
         commands="\n".join(_commands(library, finding.environment)),
@@ -148,10 +149,25 @@ def _commands(library: Reproducer, about: Environment) -> list[str]:
     ]
 
 
+def _quantization(case: Case, library: Reproducer) -> str:
+    sentences = []
+    for role in (*case.factors, case.result):
+        scale, zero = (
+            ", ".join(map(number_text, values)) + " (for the output's channels in turn)" * (len(values) > 1)
+            for values in (case.scales(role), case.zero_points(role))
+        )
+        sentences.append(
+            f"`{library.tensor(case, role).name}` has the scale {scale} and the zero point {zero}."
+        )
+    return " ".join(sentences)
+
+
 def _contents(case: Case, role: Role) -> str:
     if role is case.result and not case.beta:
         return "result"
     words = _CONTENTS.get(case.data_kind) or f"all {case.data.partition(':')[2]}"
+    if case.is_quantized and case.data_kind in (DataKind.INTS, DataKind.WIDE):
+        words = "small numbers" if role is Role.BIAS else "integers around the zero point"
     thinned = role in case.factors and density(case) < 1
     return ("result; before the call " if role is case.result else "") + words + ", some zeroed" * thinned
 

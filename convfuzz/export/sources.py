@@ -13,6 +13,7 @@ from convfuzz.case import tensors
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.kinds import DataKind, DType, Fuse, Mode, Role
+from convfuzz.case.quantization import PER_CHANNEL, SCALES, ZEROS
 from convfuzz.export import generated, listed, toolchain, wording
 from convfuzz.export.literals import WIDTH, Record
 from convfuzz.export.subject import PinnedCase, Subject
@@ -58,7 +59,7 @@ def reproducers(subject: Subject, library: Reproducer) -> dict[str, bytes]:
     if library.toolchain:
         files[CPP] = _cpp(subject, library).encode()
     for case in (case for case in subject.cases if case.data_kind is DataKind.FILE):
-        for role in (*case.inputs, *[case.result] * bool(case.beta)):
+        for role in case.reads:
             np.save(file := io.BytesIO(), np.ascontiguousarray(tensors.given(case, role), "<f8"))
             files[generated.tensor_file(case, role)] = file.getvalue()
     return files
@@ -139,6 +140,7 @@ def _context(subject: Subject, library: Reproducer, most_terms: int | None) -> F
         "fused": uses["bias"],
         "relu": uses["relu"],
         "blended": any(case.beta for case in cases),
+        "quantized": any(case.is_quantized for case in cases),
         "vectors": any(library.sizes(case).lanes for case in cases),
         "gaps": any(each.has_gaps for case in cases for each in case.placements.values()),
         "lists": most_terms is None,
@@ -176,6 +178,9 @@ def _fields(case: Case, library: Reproducer, subject: Subject, lists: bool) -> F
     fields |= {"op": case.op, "result": case.result}
     fields |= {"groups": case.groups, "alpha": case.alpha, "beta": case.beta}
     fields |= {"flip": case.mode is Mode.CONV, "relu": case.fuse is Fuse.BIAS_RELU}
+    if not lists or any(each.is_quantized for each in subject.cases):
+        fields |= {name: getattr(case, name) for name in (*SCALES, *ZEROS)}
+        fields |= {name: list(fields[name]) for name in PER_CHANNEL}
     return fields | library.fields(case, subject.cases)
 
 

@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convfuzz.case import data
 from convfuzz.case.case import Case
-from convfuzz.case.kinds import DataKind, Fuse
 from convfuzz.corpus import upgrades
 from convfuzz.oracle.bounds import limits
 from convfuzz.oracle.profile import profile
@@ -37,11 +35,8 @@ class PinnedCase(NamedTuple):
     def is_exact(self) -> bool:
         """Whether the bound is 0 for every element, even if all values are at their peak."""
         case, spread = self.case, profile(self.case)
-        added = abs(case.beta) + (case.fuse is not Fuse.NONE)
-        peak = max(data.INTS_PEAK, spread.a.peak, spread.b.peak)
-        total = abs(case.alpha) * case.terms * spread.a.peak * spread.b.peak + added * peak
-        unknown_addends = bool(added) and case.data_kind not in (DataKind.INTS, DataKind.WIDE)
-        return not unknown_addends and total <= limits(*self).strict.exact_below
+        total = case.epilogue.gain * case.terms * spread.a.peak * spread.b.peak + spread.added
+        return total <= limits(*self).strict.exact_below
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ class Profile(NamedTuple):
     """Whether the convolution adds nothing, whatever the data: alpha is 0, or no window meets x."""
     resolution: float
     """An error of this size is a whole lost or stray term; 0 if terms can be of any size."""
+    added: float
+    """The most that the epilogue adds to an element."""
 
 
 def quantum_of(value: float) -> float:
@@ -54,7 +56,8 @@ def profile(case: Case) -> Profile:
     finite = a.finite and b.finite and all(spread.finite for spread, _ in addends)
     idle = epilogue.gain == 0 or not all(_meets_input(case, axis) for axis in range(case.rank))
     resolution = (a.peak * b.peak if idle else a.quantum * b.quantum) * min(map(abs, gains))
-    return Profile(a, b, min(quanta) if finite else 0.0, finite, idle, resolution)
+    added = abs(epilogue.shift) + sum(spread.peak * max(map(abs, weights)) for spread, weights in addends)
+    return Profile(a, b, min(quanta) if finite else 0.0, finite, idle, resolution, added)
 
 
 def stored_peak(case: Case, role: Role) -> float:

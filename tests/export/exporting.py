@@ -118,6 +118,9 @@ def every_key():
         "dgrad x=1x4x8 w=6x2x2 groups=2 stride=3 fuse=bias alpha=2 beta=1",
         "dgrad x=1x4x6 w=2x4x2 dtype=i8 out=f32 fuse=bias-relu",
         "wgrad x=2x2x5 w=2x2x2 dtype=bf16 out=f32",
+        "fwd x=1x8x6 w=8x4x2 groups=2 pad=1 dtype=u8 layout=nhwc fuse=bias-relu beta=0.25 "
+        "xscale=0.5 wscale=0.25,0.5,1 yscale=0.125 xzero=100 yzero=3",
+        "dgrad x=1x4x6 w=6x4x2 dtype=i8 layout=nhwc fuse=bias xscale=0.05 wscale=0.03,0.01 xzero=-7",
     ]
     return [*map(Case.parse, lines), with_own_tensors("wgrad x=2x3x5 w=2x3x2 beta=1")]
 

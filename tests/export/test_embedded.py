@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 import pytest
 from export.exporting import claimed, every_key, written
-from varied_cases import typed_cases
+from varied_cases import quantized_cases, typed_cases
 
 from convfuzz import Case
 from convfuzz.case.formats import FORMATS, numpy_type, rounded
@@ -65,9 +65,11 @@ class Dictated(Reproducer):
 
 
 @cache
-def judged_results():
+def judged_results(in_python=False):
     """Results whose errors lie on both sides of the bound, each with the oracle's count of wrong elements."""
     cases = [*every_key(), *typed_cases(12), *map(Case.parse, [*NONFINITE, *SATURATING, LONG_SUM])]
+    # Only the Python takes a zero point for each channel.
+    cases += [case for case in quantized_cases(24) if in_python or len(case.wzero) == 1]
     random, found = np.random.default_rng(0), []
     for case in cases:
         expectation = Expectation(case)
@@ -94,7 +96,7 @@ def wrong_count(words):
 def test_the_python_check_calls_wrong_just_what_the_oracle_does():
     names = vars(data) | vars(bound) | vars(check) | {"math": check.math}
     names |= {dtype.upper(): eval(python(generated.number_format(dtype)), names) for dtype in DType}
-    for pinned, result, wrong in judged_results():
+    for pinned, result, wrong in judged_results(in_python=True):
         if pinned.case.data_kind == "file":
             continue
         subject = sources.Subject(claimed(pinned.case), None)

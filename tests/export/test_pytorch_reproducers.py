@@ -27,6 +27,21 @@ def test_the_reproducer_passes_what_pytorch_gets_right(tmp_path):
     assert "left out" not in seen.fault.output
 
 
+@needs_torch
+@pytest.mark.slow
+def test_the_reproducer_passes_what_the_quantized_engines_get_right(tmp_path):
+    fault = (
+        "fwd x=2x4x7x6 w=6x2x3x2 groups=2 stride=2 pad=1:2,0:1 mode=conv dtype=i8 alpha=2 fuse=bias-relu "
+        "xscale=0.5 wscale=1,2,4 xzero=5 wzero=1,-2 yzero=-20 plan=qnnpack"
+    )
+    control = "dgrad x=1x2x9 w=3x2x2 stride=3 pad=0:1 dtype=u8 fuse=bias-relu xzero=9 yzero=3 plan=qnnpack"
+    finding = claimed(fault, target="torch", history=(Case.parse("fwd x=1x2x4 w=2x2x2 plan=slow2d"),))
+    with written(tmp_path, resolve("torch"), finding, Case.parse(control)) as runner:
+        seen = runner.run_both([sys.executable, "repro.py"], True, {})
+    assert (seen.fault.status, seen.control.status) == (ProgramStatus.PASSED, ProgramStatus.PASSED), seen
+    assert "left out" not in seen.fault.output
+
+
 def test_the_search_tries_only_what_one_call_can_state():
     plain = PlainTorch(on_gpu=False).plain
     case = Case.parse("dgrad x=2x2x9 w=2x2x3 pad=1:4 stride=2 mode=conv alpha=2 xgap=1 dtype=f16 compute=f16")

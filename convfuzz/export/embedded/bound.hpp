@@ -11,7 +11,7 @@ struct Bound {  // The worst case for the types that the plan declares.
     bool spreads_nan;  // Whether one may spoil the elements that it doesn't reach.
 };
 
-// Of an element with |alpha * sum| = size, |alpha| * the sum of |terms| = terms, and |beta * old| + |bias| = added.
+// Of an element with |gain * sum| = size, and |gain| * the sum of |terms| = terms. `added` is the size of all else.
 ANYWHERE inline double allowance(const Bound& b, double size, double terms, double added) {
     const double total = terms + added, parts = size + added;
     double error = (total <= b.sums_exact_below ? 0 : b.summation * total) + b.operands * terms + b.absolute;

@@ -24,7 +24,7 @@ class Bound(NamedTuple):
 
 
 def allowance(b: Bound, size: Array, terms: Array, added: Array) -> Array:
-    """Of an element with |alpha·sum| = size, |alpha|·Σ|terms| = terms and |beta·old| + |bias| = added."""
+    """Of an element with |gain·sum| = size and |gain|·Σ|terms| = terms. `added` is the size of all else."""
     total, parts = terms + added, size + added
     error = np.where(total <= b.sums_exact_below, 0, b.summation * total) + b.operands * terms + b.absolute
     error += b.output * (parts + error)

@@ -101,6 +101,9 @@ struct Problem {
     bool flip, relu;
     Bound bound;
     int64_t sample_start, sample_step;
+    double xscale, wscale, yscale, xzero, wzero, yzero;
+    const double* channel_scales;  // If w has several, one for each channel of the result in turn.
+    int64_t scales;
 
     ANYWHERE const View& result() const { return written == 'x' ? x : written == 'w' ? w : y; }
     ANYWHERE Index summed() const {  // What each element sums over.
@@ -125,7 +128,7 @@ ANYWHERE inline double product(const Problem& p, const Index& element, const Ind
         if (x.at[a] != y.at[a] * p.stride.at[a] + shift) return 0;
         if (x.at[a] < 0 || x.at[a] >= p.x.shape.at[a] || y.at[a] < 0 || y.at[a] >= p.y.shape.at[a]) return 0;
     }
-    return (p.written == 'x' ? p.y.value(y) : p.x.value(x)) * (p.written == 'w' ? p.y.value(y) : p.w.value(w));
+    return (p.written == 'x' ? p.y.value(y) - p.yzero : p.x.value(x) - p.xzero) * (p.written == 'w' ? p.y.value(y) : p.w.value(w) - p.wzero);
 }
 
 // Whether element i is wrong, given the parts of its sum, each followed by that of its |terms|.
@@ -134,13 +137,17 @@ ANYWHERE inline bool is_wrong(const Problem& p, int64_t i, const double* sums, i
     const Index index = unravel(i, t.shape);
     double sum = 0, terms = 0;
     for (int64_t part = 0; part < parts; part++) sum += sums[2 * part], terms += sums[2 * part + 1];
-    const double old = p.beta ? p.beta * decode(generate(t.source, t.format, i), t.format) : 0;
-    const double bias = p.bias.first ? p.bias.value({{0, index.at[1]}}) : 0, got = t.value(index);
-    double expected = p.alpha * sum + old + bias;
-    if (p.relu && expected < 0) expected = 0;
+    const double before = p.written == 'x' ? p.yscale : p.xscale, after = p.written == 'x' ? p.xscale : p.yscale;
+    const double gain = p.alpha * before * (p.scales > 1 ? p.channel_scales[index.at[1] % p.scales] : p.wscale) / after;
+    const double old = p.beta ? p.beta / after * decode(generate(t.source, t.format, i), t.format) : 0;
+    const double weight = p.bias.format.exponent_bits ? 1 / after : gain;  // An integer joins the sum.
+    const double bias = p.bias.first ? weight * p.bias.value({{0, index.at[1]}}) : 0, got = t.value(index);
+    const double shift = p.written == 'x' ? p.xzero : p.yzero;
+    double expected = gain * sum + old + bias;
+    expected = (p.relu && expected < 0 ? 0 : expected) + shift;
     if (fabs(expected) < INFINITY) expected = fmin(fmax(expected, t.format.least), t.format.most);
-    const double size = fmin(fabs(p.alpha * sum), t.format.most);
-    const double allowed = allowance(p.bound, size, fabs(p.alpha) * terms, fabs(old) + fabs(bias));
+    const double size = fmin(fabs(gain * sum), t.format.most);
+    const double allowed = allowance(p.bound, size, fabs(gain) * terms, fabs(old) + fabs(bias) + fabs(shift));
     for (int axis = 0; print && axis < p.axes; axis++) printf("%c%c%ld", axis ? ',' : p.written, axis ? ' ' : '[', index.at[axis]);
     if (print) printf("] is %.17g, expected %.17g +- %.3g\n", got, expected, allowed);
     return !is_right(p.bound, got, expected, allowed, t.format.most);
@@ -195,7 +202,8 @@ inline uint64_t digest(const View t) {
 template <class Case> Problem problem(const Case& c) {
     return {c.result[0], int(c.x.shape.size()), c.x.view(), c.w.view(), c.y.view(), c.bias.view(),
             widened(c.stride, 2, 1), widened(c.dilation, 2, 1), widened(c.pad_before, 2, 0),
-            c.groups, c.alpha, c.beta, c.flip, c.relu, c.bound, c.sample_start, c.sample_step};
+            c.groups, c.alpha, c.beta, c.flip, c.relu, c.bound, c.sample_start, c.sample_step,
+            c.xscale, c.wscale[0], c.yscale, double(c.xzero), c.wzero[0], double(c.yzero), c.wscale.data(), int64_t(c.wscale.size())};
 }
 
 template <class Case> std::string compare(const Case& c) { return mistakes(problem(c)); }

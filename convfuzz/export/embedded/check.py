@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convfuzz.export.embedded.bound import allowance, is_right
-from convfuzz.export.embedded.data import POISON, Array, Format, Source, decode, generate, mix
+from convfuzz.export.embedded.data import POISON, Array, Format, Source, decode, generate, in_turn, mix
 
 CHUNK = 2**24 if hasattr(np, "cuda") else 2**16  # Elements at a time: more on a GPU.
 RESULTS_SEEN: set[int] = set()
@@ -96,8 +96,8 @@ def products(c: Any, element: list[Array], term: list[Array]) -> Array:
         else:
             inside = inside & (s >= 0) & (s < c.x.shape[axis + 2])
         x, w, y = [*x, s], [*w, tap], [*y, p]
-    factors = [(getattr(c, name), at) for name, at in (("x", x), ("w", w), ("y", y)) if name != c.result]
-    a, b = (t.values(at, inside) for t, at in factors)
+    factors = (("x", x, c.xzero), ("w", w, in_turn(c.wzero, second)), ("y", y, c.yzero))
+    a, b = (getattr(c, name).values(at, inside) - zero for name, at, zero in factors if name != c.result)
     return np.where(inside, a * b, 0)
 
 
@@ -113,12 +113,15 @@ def reference(c: Any, i: Array) -> tuple[Array, Array]:
     for j in chunks(math.prod(summed), CHUNK // len(i)):
         each = products(c, element, unravel(j, summed))
         sums, terms = sums + each.sum(axis=1), terms + abs(each).sum(axis=1)
-    old = c.beta * decode(generate(t.source, t.format, i), t.format) if c.beta else 0.0
+    before, after, shift = (c.yscale, c.xscale, c.xzero) if c.op == "dgrad" else (c.xscale, c.yscale, c.yzero)
+    gain = c.alpha * before * in_turn(c.wscale, element[1][:, 0]) / after
+    old = c.beta / after * decode(generate(t.source, t.format, i), t.format) if c.beta else 0.0
     bias = c.bias.values([0, element[1][:, 0], *[0] * len(taps)]) if c.bias else 0.0
-    exact = np.maximum(c.alpha * sums + old + bias, 0 if c.relu else -np.inf)
+    bias *= gain if c.bias and not c.bias.format.exponent_bits else 1 / after  # An integer joins the sum.
+    exact = np.maximum(gain * sums + old + bias, 0 if c.relu else -np.inf) + shift
     expected = np.where(np.isfinite(exact), np.clip(exact, t.format.least, t.format.most), exact)
-    size = np.minimum(abs(c.alpha * sums), t.format.most)
-    return expected, allowance(c.bound, size, abs(c.alpha) * terms, abs(old) + abs(bias))
+    size = np.minimum(abs(gain * sums), t.format.most)
+    return expected, allowance(c.bound, size, abs(gain) * terms, abs(old) + abs(bias) + abs(shift))
 
 
 def compare(c: Any) -> str:

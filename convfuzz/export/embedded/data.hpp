@@ -24,6 +24,7 @@ struct Source {
     uint64_t key = 0, keep = 1ull << 32;  // An element is non-zero if 32 random bits are below `keep`.
     double value = 0;                     // The constant, or the largest integer.
     const double* given = nullptr;
+    double unit = 1, zero = 0;            // An integer is multiplied by the one, and added to the other.
 };
 
 inline const double* stored(const std::string& name, int64_t count) {  // An .npy file ends with its values.
@@ -66,8 +67,8 @@ ANYWHERE inline uint64_t generate(const Source& source, const Format& f, uint64_
     if (source.kind == POISON) return f.poison;
     const uint64_t first = mix((i + 1) * 0x9E3779B97F4A7C15 + source.key);
     uint64_t bits = mix(first), total = 6;
-    if (first >> 32 >= source.keep) return 0;
-    if (source.kind == INTEGER) return encode((bits >> 63 ? -1.0 : 1.0) * (bits % uint64_t(source.value) + 1), f);
+    if (first >> 32 >= source.keep) return encode(source.zero, f);
+    if (source.kind == INTEGER) return encode((bits >> 63 ? -1.0 : 1.0) * (bits % uint64_t(source.value) + 1) * source.unit + source.zero, f);
     if (source.kind == NATURAL) return encode(bits % uint64_t(source.value) + 1, f);
     if (source.kind == UNIFORM) return encode((bits >> 11) * 0x1p-52 - 1, f);
     if (source.kind != NORMAL) return encode(source.kind == GIVEN ? source.given[i] : source.value, f);

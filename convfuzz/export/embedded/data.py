@@ -25,6 +25,13 @@ class Source(NamedTuple):
     keep: int = 2**32  # An element is non-zero if 32 random bits are below this.
     value: float = 0.0  # The constant, or the largest integer.
     given: Array = None
+    unit: float = 1.0  # Each value is multiplied by this, and then added to its zero point.
+    zero: tuple[int, ...] = (0,)  # One, or one for each channel of the result in turn.
+    spans: tuple[int, int, int] = (1, 1, 1)  # The elements of a group and of a channel; channels in a group.
+
+
+def in_turn(values: Any, channel: Array) -> Array:
+    return np.asarray(values)[channel % len(values)] if len(values) > 1 else values[0]
 
 
 def mix(z: Array) -> Array:  # SplitMix64
@@ -50,7 +57,11 @@ def generate(source: Source, form: Format, i: Array) -> Array:
         values = (6 + sum(word >> shift & 0xFFFF for word in words for shift in (0, 16, 32, 48))) / 65536 - 6
     else:
         values = source.given[i] if source.kind == GIVEN else np.full(i.shape, source.value)
-    return encode(np.where(first >> 32 < source.keep, values, 0.0), form)
+    values = np.where(first >> 32 < source.keep, values, 0.0) * source.unit
+    if any(source.zero):
+        group, channel, channels = source.spans
+        values += in_turn(source.zero, i // group * channels + i // channel % channels)
+    return encode(values, form)
 
 
 def limits(form: Format) -> tuple[int, int, int]:

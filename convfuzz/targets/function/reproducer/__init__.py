@@ -7,11 +7,11 @@ from pathlib import Path
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.kinds import DType
+from convfuzz.case.quantization import UNQUANTIZED
 from convfuzz.targets.reproducer import Fields, Reproducer
 from convfuzz.targets.spec import TargetSpec
 
 _KEYS = ("op", "mode", "dtype", "out", "compute", "layout", "fuse", "tf32", "threads")
-_QUANTIZATION = ("btype", "xscale", "wscale", "yscale", "xzero", "wzero", "yzero")
 
 
 class FunctionReproducer(Reproducer):
@@ -32,4 +32,4 @@ class FunctionReproducer(Reproducer):
         return {"spec": self._spec, "module": Path(home).stem if home.endswith(".py") else None}
 
     def fields(self, case: Case, cases: Sequence[Case]) -> Fields:
-        return {name: getattr(case, name) for name in (*_KEYS, *_QUANTIZATION)}
+        return {name: getattr(case, name) for name in (*_KEYS, *UNQUANTIZED)}

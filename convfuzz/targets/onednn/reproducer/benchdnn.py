@@ -59,7 +59,7 @@ def _layouts(case: Case, request: Request, variant: Variant) -> list[str]:
 def _attributes(case: Case) -> list[str]:
     options, after = [], []
     if case.dtype.integer:
-        options.append(f"--attr-scales=wei:common:{number_text(case.alpha)}")
+        options += _quantization(case)
     elif case.alpha != 1:
         after.append(f"linear:{number_text(case.alpha)}:0")
     if case.fuse is not Fuse.NONE:
@@ -69,6 +69,16 @@ def _attributes(case: Case) -> list[str]:
         after += [f"add:{bias}:per_oc"] if after else []
     after += [f"sum:{number_text(case.beta)}"] * bool(case.beta) + ["relu"] * (case.fuse is Fuse.BIAS_RELU)
     return options + [f"--attr-post-ops={'+'.join(after)}"] * bool(after)
+
+
+def _quantization(case: Case) -> list[str]:
+    """benchdnn makes up the values of w's scales if there is one for each channel."""
+    of_w = "per_oc" if len(case.wscale) > 1 else f"common:{number_text(case.alpha * case.wscale[0])}"
+    scales, zeros = [f"wei:{of_w}"], []
+    for name, role in (("src", case.factors[0]), ("dst", case.result)):
+        scales += [f"{name}:common:{number_text(each)}" for each in case.scales(role) if each != 1]
+        zeros += [f"{name}:common:{each}" for each in case.zero_points(role) if each]
+    return [f"--attr-scales={'+'.join(scales)}"] + [f"--attr-zero-points={'+'.join(zeros)}"] * bool(zeros)
 
 
 def _descriptor(case: Case, request: Request) -> str:

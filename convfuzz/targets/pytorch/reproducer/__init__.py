@@ -6,6 +6,7 @@ from pathlib import Path
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.kinds import FLOATS, DType, Layout, Op, Role
+from convfuzz.case.quantization import SCALES, ZEROS
 from convfuzz.records.finding import Finding
 from convfuzz.records.plan import Plan, plan_of
 from convfuzz.records.run import Run
@@ -69,10 +70,20 @@ class TorchReproducer(Reproducer):
         return {
             "uneven": any(case.pad_before != case.pad_after for case in cases),
             "depthwise": any("depthwise" in plan_of(case).settings for case in cases),
+            "integers": any(case.dtype.integer for case in cases),
+            "floats": not all(case.dtype.integer for case in cases),
             "scaled": any((case.alpha, case.beta) != (1, 0) for case in cases),
         }
 
     def fields(self, case: Case, cases: Sequence[Case]) -> Fields:
+        used = self.context(cases)
+        fields = self._switches(case) if used["floats"] else {}
+        if used["integers"]:
+            fields |= {name: getattr(case, name) for name in (*SCALES, *ZEROS)}
+            fields |= {"engine": case.plan or "x86", "threads": case.threads}
+        return fields
+
+    def _switches(self, case: Case) -> Fields:
         plan = Plan(case.plan or self.framework.backend)
         # Some backends are picked whether or not the library is enabled; all of those are without it.
         fields: Fields = {"library": plan.engine.startswith(self.framework.backend)}
@@ -86,12 +97,14 @@ class TorchReproducer(Reproducer):
         return fields | {"nnpack": plan.engine.startswith("nnpack"), "threads": case.threads}
 
     def operation(self, case: Case) -> str:
-        function = f"conv{'_transpose' * _transposes(plan_of(case))}{case.rank}d"
+        function = f"conv{'_transpose' * _is_transposed(case)}{case.rank}d"
+        if case.dtype.integer:
+            return f"quantized {function}"
         result = self.tensor(case, case.result).name
         return f"{FORMATS[case.dtype].numpy} {function}" + f" backward ({result})" * (result != "output")
 
     def tensor(self, case: Case, role: Role) -> NamedTensor:
-        source, forward = (Role.Y, Op.DGRAD) if _transposes(plan_of(case)) else (Role.X, Op.FWD)
+        source, forward = (Role.Y, Op.DGRAD) if _is_transposed(case) else (Role.X, Op.FWD)
         name = {source: "input", Role.W: "weight", Role.BIAS: "bias"}.get(role, "output")
         is_gradient = case.op is not forward and (name == "output" or role is case.result)
         return super().tensor(case, role)._replace(name="grad_" * is_gradient + name)
@@ -103,7 +116,14 @@ class TorchReproducer(Reproducer):
         return cublas.public_reports(finding)
 
     def plan_words(self, case: Case) -> str:
-        return f"the backend `{case.plan}`"
+        if not case.dtype.integer:
+            return f"the backend `{case.plan}`"
+        shifted = ", as `quint8`, with the input, the output and their zero points 128 higher"
+        return f"the quantized engine `{case.plan}`" + shifted * (case.dtype is DType.I8)
+
+
+def _is_transposed(case: Case) -> bool:
+    return case.op is Op.DGRAD if case.dtype.integer else _transposes(plan_of(case))
 
 
 def _transposes(plan: Plan) -> bool:
