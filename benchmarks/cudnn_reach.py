@@ -154,7 +154,9 @@ def campaign(files, seconds, seed):
     sandbox = SimpleNamespace(
         spec=spec, environment=SimpleNamespace(on_gpu=True), ask={"takes": set(FEATURES)}.get
     )
-    setup = WorkerSetup(spec, dataclasses.replace(load_config("default"), giant_share=0), seed)
+    config = load_config("default")
+    no_layers = dataclasses.replace(config.gpu_layers, share=0)
+    setup = WorkerSetup(spec, dataclasses.replace(config, giant_share=0, gpu_layers=no_layers), seed)
     planners = [JobPlanner(sandbox, setup, lambda case: ()) for _ in range(WORKERS)]
     notes_sent = [0] * WORKERS
     lister, learning, reach, spent = Lister(files), SharedLearning(), Reach(), 0.0

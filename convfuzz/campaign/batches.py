@@ -204,7 +204,7 @@ class BatchRunner:
         totals.reached.update([f"{case.op} {run.engine}" for run in ran])
         totals.stalled += [str(case)] if result.cost.stalled else []
         totals.tally.add_case(case, result.cost)
-        self._count_frontiers(totals, case, ran, result.seconds)
+        self._count_frontiers(totals, job, ran, result.seconds)
         explained = [self._matcher.explaining(run) for run in failing]
         self._planner.observe(job, result)
         for run, finding, is_regressed in zip(failing, explained, regressed, strict=True):
@@ -220,9 +220,10 @@ class BatchRunner:
             (avoid_key(case, run.plan, run.rank), result.seconds / len(fatal) + reloading) for run in fatal
         ]
 
-    def _count_frontiers(self, totals: BatchResult, case: Case, runs: list[Run], seconds: float) -> None:
+    def _count_frontiers(self, totals: BatchResult, job: Job, runs: list[Run], seconds: float) -> None:
         """Counts a case on the frontier of each of its runs, and shares its time out among them."""
-        shape = frontier_of_shape(case)
+        case = job.case
+        shape = Frontier.MODELS if job.scope.first else frontier_of_shape(case)
         frontiers = [frontier_of(run, shape) for run in runs]
         for frontier, run in zip(frontiers, runs, strict=True):
             combination = (frontier, case.op, run.engine, case.dtype, case.layout, case.rank)

@@ -39,9 +39,10 @@ class Share:
 class TimeBudget:
     """Each worker keeps its own, so a campaign shares its time alike on one GPU and on a hundred."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, on_gpu: bool) -> None:
         compiled = config.plans.compiled_share
         self.giants = Share(config.giant_share, -random.random() * _FIRST_GIANT_DEBT)
+        self.layers = Share(config.layers(on_gpu).share)
         self._compiling = Share(compiled)
         self._compiling_unusual = Share(1 if compiled == 1 else compiled * _UNUSUAL_SHARE)
 
@@ -51,5 +52,5 @@ class TimeBudget:
 
     def earn(self, seconds: float) -> None:
         """Gives each share its part of so many seconds of searching."""
-        for share in (self.giants, self._compiling, self._compiling_unusual):
+        for share in (self.giants, self.layers, self._compiling, self._compiling_unusual):
             share.credit += share.part * seconds

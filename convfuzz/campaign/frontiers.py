@@ -16,6 +16,7 @@ class Frontier(StrEnum):
     KNOBS = "knobs"
     COMPILED = "compiled"
     GIANTS = "giants"
+    MODELS = "models"
 
 
 def frontier_of_shape(case: Case) -> Frontier:
@@ -28,7 +29,7 @@ def frontier_of_shape(case: Case) -> Frontier:
 
 def frontier_of(run: Run, shape: Frontier) -> Frontier:
     """The frontier of a run whose case has that `frontier_of_shape`."""
-    if shape is Frontier.GIANTS:
+    if shape in (Frontier.GIANTS, Frontier.MODELS):
         return shape
     if run.plan.traits.compiled:
         return Frontier.COMPILED

@@ -17,12 +17,13 @@ from convfuzz.errors import UserError
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import Config
 from convfuzz.generate.giants import Room, draw_giant
+from convfuzz.generate.layers.source import LayerSource
 from convfuzz.generate.signals import Proposal
 from convfuzz.generate.steering import Steering
 from convfuzz.runner import deadline
 from convfuzz.runner.messages import OWN_WORK, Job, JobResult, Pace
 from convfuzz.runner.sandbox import Sandbox
-from convfuzz.targets.base import OFFERED, Scope
+from convfuzz.targets.base import FIRST_CHOICES, OFFERED, Scope
 from convfuzz.triage.checked import every_plan
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class JobPlanner:
         self._case_seconds = 0.0
         self._given = False
         """Whether the cases come with the batches."""
-        self._budget = TimeBudget(self._config)
+        self._budget = TimeBudget(self._config, sandbox.environment.on_gpu)
         self._room: Room | None = None
         self._takes: frozenset[str] = sandbox.ask("takes")
 
@@ -104,6 +105,10 @@ class JobPlanner:
             crashing = dict.fromkeys(self._crashing(giant), _CRASH_SECONDS)
             pace = Pace(_GIANT_SECONDS / (1 - draws.allowance), crashing, giant_engines=_GIANT_ENGINES)
             return Job(giant, OFFERED, batch.avoid, limit=limit, pace=pace)
+        if self._layer_is_due and self._budget.layers.take_turn():
+            return Job(
+                self._layers.draw(random.Random(f"layer {self._setup.seed} {i}")), FIRST_CHOICES, limit=limit
+            )
         case, engine = self._steering.propose(i) if self._steering else Proposal(self._source.case(i))
         scope = self._scope(case, draws)
         if not self._setup.offered:
@@ -115,11 +120,13 @@ class JobPlanner:
         seconds = result.seconds if result else 0.0
         if job.is_giant:
             self._budget.giants.end_turn(seconds)
+        elif job.scope.first:
+            self._budget.layers.end_turn(seconds)
         elif job.scope.compiled:
             self._budget.compiling(job.case).end_turn(seconds)
         elif result is not None:
             self._budget.compiling(job.case).credit -= sum(each for _, each in result.cost.builds)
-        if result is None or job.is_giant or job.done:
+        if result is None or job.is_giant or job.scope.first or job.done:
             return
         self._case_seconds += (seconds - self._case_seconds) / _RECENT
         for times in (self._compile_times, self._unsent_compile_times):
@@ -207,6 +214,16 @@ class JobPlanner:
         """Among other cases, only a library on a GPU gets giants."""
         mixes = self._sandbox.environment.on_gpu and not self._sandbox.spec.kind.is_users_code
         return self._config.giant_share == 1 or (mixes and self._budget.giants.is_due)
+
+    @property
+    def _layer_is_due(self) -> bool:
+        """Among other cases, only a library gets published layers. A function may take minutes for one."""
+        layers = self._budget.layers
+        return layers.part == 1 or (layers.is_due and not self._sandbox.spec.kind.is_users_code)
+
+    @cached_property
+    def _layers(self) -> LayerSource:
+        return LayerSource(self._config.layers(self._sandbox.environment.on_gpu), self._takes)
 
     def _measure_room(self) -> Room:
         budget = self._sandbox.memory_budget()

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Literal
 
 from convfuzz.case.case import MAX_EXTENT
 from convfuzz.errors import UserError, suggest
+from convfuzz.generate.layers.mix import LAYER_KEYS, LayerMix, read_layer_mix
 from convfuzz.generate.listing import Listing, read_listing
 from convfuzz.generate.mix import Mix
 from convfuzz.generate.proportions import MIX_KEYS, read_mix
@@ -28,6 +29,7 @@ _KEYS = (
     "giant_share",
     "plans",
     "random",
+    "models",
     "cases",
     "grid",
     "shapes",
@@ -86,6 +88,9 @@ class Config:
     cpu: Mix | None
     """The random cases that follow them without a GPU; None if none follow."""
     gpu: Mix | None
+    cpu_layers: LayerMix
+    """The published layers among the random cases, without a GPU."""
+    gpu_layers: LayerMix
     shapes: Shapes | None
     asked: frozenset[str]
     """The keys of [random] that it states itself. A target gets these even if no default gives it them."""
@@ -93,6 +98,9 @@ class Config:
     @property
     def kind(self) -> Literal["cases", "shapes"]:
         return "cases" if self.shapes is None else "shapes"
+
+    def layers(self, on_gpu: bool) -> LayerMix:
+        return self.gpu_layers if on_gpu else self.cpu_layers
 
     @property
     def total(self) -> int | None:
@@ -117,7 +125,7 @@ def load_config(name_or_path: str | None) -> Config:
 
 def default_mix(overrides: Mapping[str, object]) -> Mix:
     """The default config's mix for a function without a GPU, with some keys of [random] changed."""
-    return read_mix([*_layers(_defaults(), "cpu"), Table("", overrides, MIX_KEYS)])
+    return read_mix([*_tables(_defaults(), "cpu"), Table("", overrides, MIX_KEYS)])
 
 
 def parse_config(text: str, name: str, origin: str = "") -> Config:
@@ -153,31 +161,42 @@ def _defaults() -> Table:
     return Table("", tomllib.loads(read_text(shipped("configs") / "default.toml", MAX_CONFIG_BYTES)), _KEYS)
 
 
-def _layers(config: Table, device: str) -> list[Table]:
-    common = config.table("random", (*MIX_KEYS, *_DEVICES))
-    return [common, common.table(device, MIX_KEYS)]
+def _tables(config: Table, device: str, name: str = "random", keys: Sequence[str] = MIX_KEYS) -> list[Table]:
+    common = config.table(name, (*keys, *_DEVICES))
+    return [common, common.table(device, keys)]
+
+
+def _layer_mix(stated: Table, device: str) -> LayerMix:
+    """Unless a config states their share, layers get no time without [models], and all without [random]."""
+    share = {"share": 0} if "models" not in stated else {} if "random" in stated else {"share": 1}
+    default, own = (_tables(each, device, "models", LAYER_KEYS) for each in (_defaults(), stated))
+    return read_layer_mix([*default, Table("models", share, None), *own])
 
 
 def _config(stated: Table, text: str, name: str) -> Config:
-    if "shapes" in stated and any(key in stated for key in ("random", "cases", "grid", "giant_share")):
+    if "shapes" in stated and any(
+        key in stated for key in ("random", "models", "cases", "grid", "giant_share")
+    ):
         raise UserError("[shapes] asks about sizes and runs no cases. Give it a config of its own.")
     listing = read_listing(stated)
     giants = stated.share("giant_share") if "giant_share" in stated else 0.0
-    endless = "random" in stated or giants > 0 or not (listing or "shapes" in stated)
+    endless = "random" in stated or "models" in stated or giants > 0 or not (listing or "shapes" in stated)
     steer = stated.switch("steer") if "steer" in stated else endless and _defaults().switch("steer")
     if steer and not endless:
         raise UserError("steer = true needs random cases. Add a [random] table, or leave steer out.")
     cpu, gpu = (
-        read_mix([*_layers(_defaults(), device), *_layers(stated, device)]) if endless else None
+        read_mix([*_tables(_defaults(), device), *_tables(stated, device)]) if endless else None
         for device in _DEVICES
     )
-    own = () if stated.values == _defaults().values else (*_layers(stated, "cpu"), *_layers(stated, "gpu"))
-    asked = frozenset(key for layer in own for key in layer.values)
+    own = () if stated.values == _defaults().values else (*_tables(stated, "cpu"), *_tables(stated, "gpu"))
+    asked = frozenset(key for table in own for key in table.values)
     memory = stated.positive("memory_gib") if "memory_gib" in stated else None
     workers = stated.whole("workers_per_gpu", 1, MAX_WORKERS_PER_GPU) if "workers_per_gpu" in stated else None
     shapes = _shapes(stated) if "shapes" in stated else None
+    on_cpu, on_gpu = (_layer_mix(stated, device) for device in _DEVICES)
+    plans = _plans(stated)
     return Config(
-        name, text, steer, memory, workers, giants, _plans(stated), listing, cpu, gpu, shapes, asked
+        name, text, steer, memory, workers, giants, plans, listing, cpu, gpu, on_cpu, on_gpu, shapes, asked
     )
 
 

@@ -38,18 +38,23 @@ _BUDGETS = {
 }
 
 
-def read_mix(layers: Sequence[Table]) -> Mix:
-    """The mix in which each of `layers` overrides those before it."""
+def read_values(tables: Sequence[Table], keys: Sequence[str]) -> dict[str, Any]:
+    """Weights, shares and budgets, of which each table overrides those before it."""
     values: dict[str, Any] = {}
-    for layer in layers:
-        stated: dict[str, Any] = {key: _value(layer, key) for key in MIX_KEYS if key in layer}
+    for table in tables:
+        stated: dict[str, Any] = {key: _value(table, key) for key in keys if key in table}
         values |= stated
         for usual in ("work", "elements"):
             most = f"max_{usual}"
             if usual in stated and most not in stated:
                 values[most] = max(values.get(most, 0), stated[usual])
             elif usual in stated and stated[usual] > stated[most]:
-                raise UserError(f"{layer.path(usual)} is above {most}. Lower it, or raise {most}.")
+                raise UserError(f"{table.path(usual)} is above {most}. Lower it, or raise {most}.")
+    return values
+
+
+def read_mix(tables: Sequence[Table]) -> Mix:
+    values = read_values(tables, MIX_KEYS)
     mix = Mix(**values)
     if "fwd" not in mix.op.choices or "ints" not in mix.data.choices:
         values["dtype"] = mix.dtype.without(*(name for name, form in FORMATS.items() if form.integer))

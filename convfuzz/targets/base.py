@@ -59,9 +59,12 @@ class Scope:
     """Also count as offered what the library's own benchmarking call returns."""
     also: frozenset[str] = frozenset()
     """Engines of which to list a plan in any event. They also get more of the sampled settings."""
+    first: bool = False
+    """Run only the library's first choices: the plans of the best rank at which any builds."""
 
 
 OFFERED = Scope()
+FIRST_CHOICES = Scope(first=True)
 EVERY_ENGINE = Scope(unlisted=True, compiled=True, most_compiled=None)
 
 

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 from campaign.scripted import Driver, ScriptedFarm, correct, every_tenth_is_wrong, gpu
+from driving import planted
 
 from convfuzz.campaign.compiling import CompileTimes
 from convfuzz.campaign.costs import EngineCosts
@@ -13,6 +14,7 @@ from convfuzz.campaign.state import last_campaign
 from convfuzz.case.case import Case
 from convfuzz.case.features import FEATURES
 from convfuzz.generate.config import load_config, parse_config
+from convfuzz.generate.layers.table import layer_of
 from convfuzz.records.plan import Plan, Traits
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.messages import JobCost, JobResult
@@ -69,6 +71,15 @@ def test_giants_and_engines_that_compile_get_their_shares_of_the_time():
     seconds = giants + compiled + 0.1 * (len(jobs) - giants - compiled)
     assert giants / seconds == pytest.approx(config.giant_share, abs=0.02) and giants
     assert compiled / seconds == pytest.approx(config.plans.compiled_share, rel=0.4)
+
+
+def test_published_layers_get_their_share_on_first_choices_but_not_of_a_functions_time():
+    jobs = jobs_of()
+    layers = [job for job in jobs if job.scope.first]
+    seconds = sum(1.0 if job.is_giant or job.scope.compiled else 0.1 for job in jobs)
+    assert 0.1 * len(layers) / seconds == pytest.approx(load_config(None).layers(True).share, abs=0.01)
+    assert all(layer_of(job.case) for job in layers)
+    assert not any(job.scope.first for job in jobs_of(planted("convolve"), count=50))
 
 
 def planner_for(text, offered=False):
@@ -129,7 +140,11 @@ def test_an_engine_that_is_slow_on_most_cases_still_runs_on_some():
     costs = EngineCosts()
     for op in ("fwd", "dgrad", "wgrad"):
         costs.observe(Case.parse(f"{op} x=32x256x28x28 w=256x256x3x3"), [("slow", 3000.0)], EngineCosts())
-    jobs = [job for job in jobs_of(costs=costs) if not job.is_giant and costs.slower_than(job.case, 0.1)]
+    jobs = [
+        job
+        for job in jobs_of(costs=costs)
+        if job.pace and not job.is_giant and costs.slower_than(job.case, 0.1)
+    ]
     assert 0 < sum("slow" not in job.pace.predicted for job in jobs) < 0.1 * len(jobs)
 
 

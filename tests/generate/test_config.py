@@ -30,7 +30,11 @@ def test_a_named_config_survives_pickling_and_resuming(name):
 
 def test_only_the_random_configs_are_endless_and_only_the_default_is_steered():
     assert load_config(None) == load_config("default")
-    assert [name for name in config_names() if load_config(name).total is None] == ["default", "giant"]
+    assert [name for name in config_names() if load_config(name).total is None] == [
+        "default",
+        "giant",
+        "models",
+    ]
     assert load_config(None).steer and not load_config("huge").steer
 
 

@@ -10,7 +10,7 @@ from convfuzz.runner.child.jobs import JobRunner
 from convfuzz.runner.lane import Lane
 from convfuzz.runner.messages import Job, Pace
 from convfuzz.runner.status import SharedStatus
-from convfuzz.targets.base import Runnable, Target, Unsupported
+from convfuzz.targets.base import FIRST_CHOICES, Runnable, Target, Unsupported
 
 CASE = Case.parse("fwd x=1x2x5 w=2x2x2")
 GIANT = Case.parse("fwd x=256x8x1024x1024 w=8x8x1x1")
@@ -154,3 +154,13 @@ def test_a_giant_whose_plans_are_all_slow_is_not_run():
 def test_a_giant_skips_a_fallback_that_is_slow_on_its_miniature():
     ran, cost, _ = giant_outcome({"first": 0.005, "fallback": 0.2, "third": 1e-4})
     assert (ran, cost.skipped) == (["first", "third"], ["fallback"])
+
+
+def test_a_job_for_first_choices_runs_only_the_first_plan_that_builds():
+    ran, _, _ = outcome({"unbuilt": None, "second": 0.0, "third": 0.0}, Job(CASE, FIRST_CHOICES))
+    assert ran == ["second"]
+
+
+def test_after_its_first_choice_has_crashed_a_job_runs_no_other():
+    job = Job(CASE, FIRST_CHOICES, done=frozenset({"first"}))
+    assert outcome({"first": 0.0, "second": 0.0}, job)[0] == []

@@ -11,7 +11,7 @@ from convfuzz.oracle.bounds import allowed
 from convfuzz.records.plan import Plan
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.child.judging import RunJudge, refusal_run
-from convfuzz.runner.child.selection import PlanSelection
+from convfuzz.runner.child.selection import PlanSelection, first_choices
 from convfuzz.runner.lane import REFUSALS, Lane, Launch
 from convfuzz.runner.messages import Behaviours, Job, JobCost, Reply, avoid_key
 from convfuzz.runner.status import Phase, SharedStatus
@@ -162,7 +162,10 @@ class JobRunner:
     def _prepared(self, active: _ActiveJob) -> Iterator[list[Launch]]:
         """The launches of each plan that builds, and that the job's pace allows."""
         job, listed, prepare = active.job, self._listed(active), partial(self._prepare, active)
-        chosen = filter(prepare, listed) if job.pace is None else self._paced(active, listed)
+        if job.scope.first:
+            chosen = first_choices(listed, prepare)
+        else:
+            chosen = filter(prepare, listed) if job.pace is None else self._paced(active, listed)
         for runnable in chosen:
             yield self._judge.launches(active.case, runnable, job.repeats)
 
@@ -212,6 +215,8 @@ class JobRunner:
             active.runs.append(refusal_run(active.case, None, refusal))
             return []
         runnables = [each for each in active.runnables if each.plan.is_selected_by(job.case.plan)]
+        if job.scope.first and (ran := [each.rank for each in runnables if each.plan in job.done]):
+            runnables = [each for each in runnables if each.rank in ran]  # The process died of the first.
         if job.avoid:
             runnables = [
                 each for each in runnables if avoid_key(job.case, each.plan, each.rank) not in job.avoid

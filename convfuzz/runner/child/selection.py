@@ -25,6 +25,18 @@ _FIRST_ENGINES = 2
 _LOADING_SECONDS = 0.3
 
 
+def first_choices(runnables: list[Runnable], prepare: Callable[[Runnable], bool]) -> Iterator[Runnable]:
+    """The plans of the best rank at which any builds, each prepared. A framework runs one of these."""
+    for rank in sorted({each.rank for each in runnables if each.rank is not None}):
+        built = False
+        for runnable in runnables:
+            if runnable.rank == rank and prepare(runnable):
+                built = True
+                yield runnable
+        if built:
+            return
+
+
 class PlanSelection:
     """`prepare` builds a plan and says whether it runs. `time_on` gives its seconds on another case."""
 

@@ -1,0 +1,1 @@
+"""The layers of published models: their table, and cases drawn from it."""
