@@ -13,6 +13,7 @@ from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.history.history import History
 from convfuzz.records.fault import Fault, Mark, MarkState
+from convfuzz.records.layer_run import LayerRun
 from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import Verdict
 
@@ -93,3 +94,15 @@ def test_shipping_adds_the_chosen_rows_without_folders_and_keeps_descriptions(fi
     assert fault_page.descriptions(page.read_text())[first.id] == written[first.id]
     assert catalog.find(shipped, second.id).smallest.run.detail == "see log.txt" and not shipped.marks()
     assert "ann" not in str([each.environment for each in shipped.findings()] + shipped.replays())
+
+
+def test_a_closer_region_and_new_layers_are_shipped_once_and_without_folders(findings, tmp_path):
+    first = findings[0]
+    shipped, source = (Corpus.open(str(tmp_path / name), write=True) for name in ("shipped", "source"))
+    shipped.add_findings([replace(first, region=replace(first.region, sweeps=first.region.sweeps[:1]))])
+    environment = replace(first.environment, libraries=("/home/ann/libcudnn.so.9",))
+    source.add_findings([replace(first, seen_in=(LayerRun("timm/a", "stem", first.run, environment),))])
+    added = [ship.ship(source, [], False, shipped, mapped=True)["findings"] for _ in range(2)]
+    (now,) = shipped.findings()
+    assert (added, now.region) == ([1, 0], first.region)
+    assert [each.environment.libraries for each in now.seen_in] == [("libcudnn.so.9",)]

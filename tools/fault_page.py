@@ -9,7 +9,9 @@ from fault_counts import Census, Class, Count, class_of
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
+from convfuzz.generate.layers.words import error_words
 from convfuzz.records.fault import Fault
+from convfuzz.records.layer_run import LayerRun
 from convfuzz.targets.registry import KINDS, kind_of
 from convfuzz.views.titles import title
 
@@ -17,7 +19,7 @@ PAGE, README = "docs/faults.md", "README.md"
 _BLOCK = re.compile(r"^<!-- ([\w-]+) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
 _ROW = re.compile(r"^\| ([0-9a-f]{12}) \| `[^`]*` \| (.*?) \|", re.MULTILINE)
 _HEADLINE = re.compile(r"^- convfuzz comes with .*$", re.MULTILINE)
-_NEWEST = "newest"
+_NEWEST, _LAYERS = "newest", "layers"
 _COUNTED = ("wrong values, memory errors, crashes", "error statuses", "lesser faults", "pass", "undecided")
 
 
@@ -31,6 +33,7 @@ def rewritten(root: Path) -> dict[str, str]:
     written = descriptions(page)
     blocks = {each.target: _section(each, written) for each in censuses}
     blocks[_NEWEST] = _counts((_newest_name(each), each.count(each.newest)) for each in censuses)
+    blocks[_LAYERS] = _layers(faults)
     if missing := blocks.keys() - set(_BLOCK.findall(page)):
         raise UserError(f"Add the lines `<!-- {min(missing)} -->` and `<!-- end -->` to {PAGE}.")
     if not _HEADLINE.search(readme):
@@ -63,6 +66,28 @@ def _newest_name(census: Census) -> str:
 
 def _counts(rows: Iterable[tuple[object, Count]]) -> str:
     return _table(["version", *_COUNTED], [[name, *count] for name, count in rows])
+
+
+def _layers(faults: Sequence[Fault]) -> str:
+    """The faults that a published layer meets, worst first, each with its first layer."""
+    rows = [
+        (
+            f"`{fault.id}`",
+            f"{seen.model}, `{seen.layer}`",
+            f"`{seen.run.case}`",
+            error_words(seen.run),
+            _build(seen),
+        )
+        for fault in faults
+        for seen in fault.seen_in[:1]
+    ]
+    total = sum(not each.withdrawn for each in faults)
+    count = f"A published layer was seen to meet {len(rows)} of the {total} faults."
+    return f"{count}\n" + _table(["fault", "layer", "case", "what happens", "on"], rows) * bool(rows)
+
+
+def _build(seen: LayerRun) -> str:
+    return f"{kind_of(seen.environment.target).title} {seen.environment.version}, {seen.environment.device}"
 
 
 def _section(census: Census, written: Mapping[str, str]) -> str:

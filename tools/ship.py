@@ -2,6 +2,7 @@
 
 ship.py CORPUS ID...      these faults, with their hits, links and replays
 ship.py CORPUS --replays  its replays of the findings that are shipped
+ship.py CORPUS --mapped   its newer regions and published layers of the findings that are shipped
 ship.py                   only rewrites docs/faults.md and the README
 """
 
@@ -20,6 +21,8 @@ from convfuzz.corpus import catalog, upkeep
 from convfuzz.corpus.store import Corpus
 from convfuzz.errors import UserError
 from convfuzz.records.environment import Environment
+from convfuzz.records.layer_run import distinct
+from convfuzz.records.region import Region
 
 # Enough for the picture of a campaign's progress.
 CHECKPOINTS = 12
@@ -62,7 +65,27 @@ def stage_replays(source: Corpus, ids: Collection[str], shipped: Corpus, stage: 
     stage.add_replays(anonymous(each) for each in new if each.finding in ids)
 
 
-def ship(source: Corpus, named: Sequence[str], every_replay: bool, shipped: Corpus) -> dict[str, int]:
+def stage_mapped(source: Corpus, shipped: Corpus, stage: Corpus) -> None:
+    """Layers are added to those that are shipped. A region replaces one that has fewer samples."""
+    theirs = {each.id: anonymous(each) for each in source.findings()}
+    for own in (each for each in shipped.findings() if each.id in theirs):
+        other = theirs[own.id]
+        region = max(own.region, other.region, key=_samples)
+        newer = replace(own, region=region, seen_in=distinct(own.seen_in + other.seen_in))
+        if (newer.region, len(newer.seen_in)) != (own.region, len(own.seen_in)):
+            stage.add_findings([newer])
+
+
+def _samples(region: Region) -> int:
+    limit = region.limit
+    return sum(len(each.samples) for each in region.sweeps) + (
+        len(limit.failing + limit.spared) if limit else 0
+    )
+
+
+def ship(
+    source: Corpus, named: Sequence[str], every_replay: bool, shipped: Corpus, mapped: bool = False
+) -> dict[str, int]:
     """Counts the rows added to each table. Marks stay behind: they would change others' exit statuses."""
     faults = catalog.faults(source)
     ids = {each for id in named for each in catalog.pick(faults, id, source.location).ids}
@@ -71,6 +94,8 @@ def ship(source: Corpus, named: Sequence[str], every_replay: bool, shipped: Corp
         stage = Corpus.open(folder, write=True)
         stage_faults(source, ids, shipped, stage)
         stage_replays(source, replayed, shipped, stage)
+        if mapped:
+            stage_mapped(source, shipped, stage)
         if source.damaged:
             raise UserError(f"{source.location} is damaged: {min(source.damaged)}. Nothing was shipped.")
         return upkeep.merge(stage, shipped)
@@ -93,13 +118,14 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("source", nargs="?", metavar="CORPUS")
     parser.add_argument("ids", nargs="*", metavar="ID")
     parser.add_argument("--replays", action="store_true")
+    parser.add_argument("--mapped", action="store_true")
     parser.add_argument("--checkout", type=Path, default=Path(__file__).parents[1])
     options = parser.parse_intermixed_args(arguments)
-    if bool(options.source) != bool(options.ids or options.replays):
-        parser.error("give a corpus with ids or --replays, or nothing at all")
+    if bool(options.source) != bool(options.ids or options.replays or options.mapped):
+        parser.error("give a corpus with ids, --replays or --mapped, or nothing at all")
     if options.source:
         shipped = Corpus.open(str(options.checkout / "corpus"), write=True)
-        added = ship(Corpus.open(options.source), options.ids, options.replays, shipped)
+        added = ship(Corpus.open(options.source), options.ids, options.replays, shipped, options.mapped)
         print("Added", ", ".join(f"{name} {rows:,}" for name, rows in added.items() if rows) or "nothing")
     rewrite(options.checkout)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from convfuzz.case.case import Case
 from convfuzz.case.formats import Array
-from convfuzz.case.kinds import Op
+from convfuzz.case.matrices import matrix_sizes
 
 # The tile of a typical matrix kernel: a smaller matrix costs as much as this.
 _TILE = 64
@@ -29,14 +29,9 @@ _ROUNDS = 6
 def causes(case: Case) -> Array:
     """The amounts that a launch's time may be in proportion to. The first stands for a fixed time."""
     batch, groups, channels, filters = case.x[0], case.groups, case.w[1], case.w[0] // case.groups
-    taps, inputs, outputs = (math.prod(shape[2:]) for shape in (case.w, case.x, case.y))
+    taps, outputs = math.prod(case.w[2:]), math.prod(case.y[2:])
     padded = math.prod(map(sum, zip(case.x[2:], case.pad_before, case.pad_after, strict=True)))
-    # The pass as a product of matrices, for one group.
-    rows, columns, terms = {
-        Op.FWD: (batch * outputs, filters, channels * taps),
-        Op.DGRAD: (batch * inputs, channels, filters * taps),
-        Op.WGRAD: (channels * taps, filters, batch * outputs),
-    }[case.op]
+    rows, columns, terms = matrix_sizes(case)
     tiles = -(-rows // _TILE) * -(-columns // _TILE)
     strides, dilations = math.prod(case.stride), math.prod(case.dilation)
     launches = (groups, batch, groups * batch, strides, dilations, groups * strides, groups * dilations)

@@ -17,6 +17,7 @@ from convfuzz.corpus.store import Corpus
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.layer_run import distinct
 from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import best_rank, by_rank
 from convfuzz.sameness.matching import Known, Matcher
@@ -166,6 +167,7 @@ class FailureTracker:
                 held,
                 picked=min(filter(None, (held.picked, finding.picked)), key=by_rank, default=None),
                 delegates=tuple(dict.fromkeys(held.delegates + finding.delegates)),
+                seen_in=distinct(held.seen_in + finding.seen_in),
                 best_rank=rank,
             )
             if finding == held:

@@ -7,9 +7,17 @@ from typing import Annotated, Any
 import typer
 
 from convfuzz.cli.corpus import corpus_option, opened
-from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, LibraryOption, TargetOption
+from convfuzz.cli.options import (
+    DEFAULT_CORPUS,
+    CorpusOption,
+    JsonOption,
+    LayerSecondsOption,
+    LibraryOption,
+    TargetOption,
+)
 from convfuzz.cli.output import Output, warn, working
 from convfuzz.commands.inputs import hold_fault_tensors, spec_for
+from convfuzz.commands.mapping import store
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import SHIPPED
 from convfuzz.export import toolchain
@@ -17,7 +25,10 @@ from convfuzz.export.folder import FRAMEWORK_SECONDS, export
 from convfuzz.export.recipient import Recipient
 from convfuzz.export.report import REPORT
 from convfuzz.export.running import Execution, ProgramStatus
+from convfuzz.generate.layers.words import layer_sentence
+from convfuzz.triage.layers import LAYER_SECONDS
 from convfuzz.views.facts import run_record, shipped_sentence
+from convfuzz.views.layers import layer_record
 from convfuzz.views.next_steps import build_options
 
 _WORDS = {ProgramStatus.FAILED: "fails", ProgramStatus.PASSED: "passes", ProgramStatus.NOT_RUN: "not run"}
@@ -37,6 +48,7 @@ def command(
             min=0, max=86400, help="How long to look for a case that plain PyTorch fails; 0 skips it."
         ),
     ] = FRAMEWORK_SECONDS,
+    layer_seconds: LayerSecondsOption = LAYER_SECONDS,
     target: TargetOption = None,
     library: LibraryOption = None,
     location: CorpusOption = DEFAULT_CORPUS,
@@ -51,10 +63,18 @@ def command(
     hold_fault_tensors(location, [fault])
     folder = folder or Path(f"fault-{fault.id}")
     with working(f"Exporting {fault.id}") as doing:
-        names, lead, seen, recipient = export(
-            fault, spec, folder, spans=known, run=run, framework_seconds=torch_seconds, doing=doing
+        names, lead, seen, recipient, met = export(
+            fault,
+            spec,
+            folder,
+            spans=known,
+            run=run,
+            framework_seconds=torch_seconds,
+            layer_seconds=layer_seconds,
+            doing=doing,
         )
-    programs = seen.programs
+    store(location, met, "The layers aren't stored.", warn)
+    programs, layers = seen.programs, fault.having(met).seen_in
     output.record(
         {
             "id": fault.id,
@@ -63,6 +83,7 @@ def command(
             "folder": str(folder),
             "files": names,
             "environment": seen.environment and seen.environment.label,
+            "seen_in": list(map(layer_record, layers)),
             "culprit": recipient.culprit and recipient.culprit.name,
             "tracker": recipient.tracker or None,
             "public_reports": [each.url for each in recipient.earlier],
@@ -72,6 +93,8 @@ def command(
             },
         }
     )
+    for layer in layers[:1]:
+        output.say(layer_sentence(layer))
     for name, each in programs.items():
         control = f"; its control {_WORDS[each.control.status]}" if each.control else "; it has no control"
         ran = each.fault.status is not ProgramStatus.NOT_RUN

@@ -5,15 +5,25 @@ from typing import Annotated
 import typer
 
 from convfuzz.cli.corpus import opened
-from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, LibraryOption, TargetOption
+from convfuzz.cli.options import (
+    DEFAULT_CORPUS,
+    CorpusOption,
+    JsonOption,
+    LayerSecondsOption,
+    LibraryOption,
+    TargetOption,
+)
 from convfuzz.cli.output import Output, warn
 from convfuzz.commands.inputs import spec_for
-from convfuzz.commands.mapping import map_fault
+from convfuzz.commands.mapping import Mapped, map_fault
 from convfuzz.corpus import catalog
-from convfuzz.records.finding import Finding
+from convfuzz.generate.layers.words import layer_sentence
 from convfuzz.records.region import SampleStatus
-from convfuzz.regions.conditions import conditions, describe, value_text
+from convfuzz.regions.conditions import conditions, describe
+from convfuzz.regions.rules import value_text
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.triage.layers import LAYER_SECONDS
+from convfuzz.views.layers import layer_lines, layer_record
 
 _MARKS = {SampleStatus.FAILS: "✗", SampleStatus.PASSES: "✓", SampleStatus.UNKNOWN: "?"}
 
@@ -24,20 +34,21 @@ def command(
     library: LibraryOption = None,
     corpus: CorpusOption = DEFAULT_CORPUS,
     seconds: Annotated[float, typer.Option(min=1, help="Stop sampling after this long.")] = 120.0,
+    layer_seconds: LayerSecondsOption = LAYER_SECONDS,
     as_json: JsonOption = False,
 ) -> None:
-    """Vary each parameter around a fault's smallest case, and state where it fails."""
+    """Vary a fault's smallest case to state where it fails, and find published layers that meet it."""
     out = Output(as_json)
     with opened(corpus) as stored:
         fault = catalog.find(stored, fault_id)
     with Sandbox(spec_for(fault.target, target, library)) as sandbox:
         out.say(f"Target: {sandbox.environment.label}", "dim")
-        mapped = map_fault(sandbox, corpus, fault, seconds, warn)
+        mapped = map_fault(sandbox, corpus, fault, seconds, layer_seconds, warn)
     _show(out, fault.id, mapped)
 
 
-def _show(out: Output, fault_id: str, finding: Finding) -> None:
-    region = finding.region
+def _show(out: Output, fault_id: str, mapped: Mapped) -> None:
+    finding, region = mapped.finding, mapped.finding.region
     out.record(
         {
             "id": fault_id,
@@ -49,8 +60,14 @@ def _show(out: Output, fault_id: str, finding: Finding) -> None:
             "passing": [str(case) for case in region.passing],
             "inside": dict(zip(("failed", "tried"), region.inside, strict=True)),
             "outside": dict(zip(("failed", "tried"), region.outside, strict=True)),
+            "stated": dict(zip(("failed", "tried"), region.stated, strict=True)),
+            "seen_in": list(map(layer_record, mapped.seen_in)),
         }
     )
+    if mapped.seen_in:
+        out.say(f"\n{layer_sentence(mapped.seen_in[0])}", "bold")
+        for line in layer_lines(mapped.seen_in):
+            out.say(f"  {line}")
     out.say(f"\n{finding.run.pinned}", "bold")
     out.say(f"{describe(finding)}\n")
     rows = [

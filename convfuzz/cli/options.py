@@ -47,6 +47,10 @@ CorpusOption = Annotated[
         help="A folder, a URI such as s3://bucket/path, or 'shipped' for the faults that come with convfuzz.",
     ),
 ]
+LayerSecondsOption = Annotated[
+    int,
+    typer.Option(min=0, max=86400, help="How long to look for published layers that meet it; 0 skips that."),
+]
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Print all the details.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON Lines, and nothing else, on stdout.")]
 

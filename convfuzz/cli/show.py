@@ -11,6 +11,7 @@ from convfuzz.cli.options import DEFAULT_CORPUS, CorpusOption, JsonOption, Verbo
 from convfuzz.cli.output import Output
 from convfuzz.commands.faults import fault_or_pending
 from convfuzz.corpus.store import SHIPPED, Corpus
+from convfuzz.generate.layers.words import layer_sentence
 from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.finding import Failure
 from convfuzz.records.run import Evidence
@@ -20,7 +21,7 @@ from convfuzz.views.next_steps import build_options, next_commands
 from convfuzz.views.overview import Overview
 from convfuzz.views.pictures import wrong_cells
 from convfuzz.views.titles import explanation, kind_words, region_words, title
-from convfuzz.words import one_line
+from convfuzz.words import one_line, some
 
 _HEADING_WIDTH = 15
 _MOST_LINES = 3
@@ -80,7 +81,11 @@ def _show_fault(output: Output, overview: Overview, fault: Fault, verbose: bool)
     standing = "suspect hardware: another GPU of its model passes" if fault.suspect_hardware else harm
     notes = ["withdrawn"] if fault.withdrawn else [standing, *overview.labels(fault)]
     output.say(f"{fault.verdict} in {one_line(finding.environment.label)} ({'; '.join(notes)})")
-    output.say(f"\n{finding.run.pinned}\n", "cyan")
+    if fault.seen_in:
+        output.say(f"\n{layer_sentence(fault.seen_in[0])}", "bold")
+        output.say(str(fault.seen_in[0].run.pinned), "cyan")
+        output.say("\nIts smallest case:")
+    output.say("\n" * (not fault.seen_in) + f"{finding.run.pinned}\n", "cyan")
     _say_rows(output, [("Kind", kind_words(fault.kind, fault.limit))])
     if fault.known and overview.is_shipped(fault):
         _say_rows(output, [("Shipped", [facts.shipped_sentence(fault.known)])])
@@ -103,6 +108,7 @@ def _brief_rows(overview: Overview, fault: Fault) -> list[tuple[str, Sequence[st
         ("Passes nearby", list(map(str, finding.region.passing[:1]))),
         ("What happens", explanation(finding.run, fault.kind)),
         *(row for row in facts.facts(fault, ()) if row[0] in wanted),
+        ("Also in", [some([each.model for each in fault.seen_in[1:]], 4, ", ")]),
         ("Versions", overview.spans(fault) or overview.versions(fault)),
         ("Findings", _first_few(facts.finding_lines(fault)) if len(fault.findings) > 1 else []),
         ("Links", _first_few(facts.link_lines(fault))),
@@ -122,7 +128,7 @@ def _full_rows(overview: Overview, fault: Fault) -> list[tuple[str, Sequence[str
         ("Wrong elements", _picture(finding.run.evidence)),
         ("Region", [region_words(finding)]),
         ("Passes nearby", list(map(str, finding.region.passing))),
-        *facts.facts(fault, overview.seen_in(fault)),
+        *facts.facts(fault, overview.environments_of(fault)),
         ("Signatures", [f"{each.id}: {each.signature}" for each in fault.findings]),
         ("Versions", [*overview.spans(fault), *overview.versions(fault)]),
         ("Mark", facts.mark_lines(fault)),

@@ -10,6 +10,7 @@ from convfuzz.cli.output import Output
 from convfuzz.cli.progress import MIB
 from convfuzz.commands.campaign_result import CampaignResult
 from convfuzz.corpus import catalog
+from convfuzz.generate.layers.words import layer_sentence
 from convfuzz.history.change import Change
 from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.kind import Kind
@@ -201,6 +202,8 @@ class Summary:
             "" if fault.state is MarkState.OPEN else f"marked {fault.state}",
         ]
         output.say(f"{fault.id}  {fault.verdict} ({'; '.join(filter(None, [*notes, *more]))})")
+        for layer in fault.seen_in[:1]:
+            output.say(f"    {layer_sentence(layer)}")
         output.say(f"    {fault.smallest.run.pinned}")
 
     def _commands(self, target: str, run: str, corpus: str) -> list[tuple[str, str]]:

@@ -22,7 +22,7 @@ _MOST_NAMED = 8
 
 @no_collection()
 def faults(corpus: Corpus) -> list[Fault]:
-    """Worst first: by kind, harm and hits. Then come the ignored ones, and then the withdrawn."""
+    """Worst first: by kind, harm, error and hits. Then come the ignored ones, and then the withdrawn."""
     # A finding is stored before what refers to it, so it is read after that.
     hits, stored_marks, replays = corpus.hits(), corpus.marks(), corpus.replays()
     grouped = grouping(corpus)
@@ -90,7 +90,14 @@ def matching(known: Iterable[Fault], id: str) -> list[Fault]:
 
 def _order(fault: Fault) -> tuple[object, ...]:
     put_aside = (fault.state is MarkState.WITHDRAWN, fault.state is MarkState.IGNORED)
-    return *put_aside, list(Kind).index(fault.kind), fault.harm, -fault.hits.count, fault.id
+    return (
+        *put_aside,
+        list(Kind).index(fault.kind),
+        fault.harm,
+        -fault.layer_error,
+        -fault.hits.count,
+        fault.id,
+    )
 
 
 def _total(parts: Sequence[Hits]) -> Hits:

@@ -33,6 +33,7 @@ from convfuzz.errors import UserError
 from convfuzz.records.checkpoint import Checkpoint
 from convfuzz.records.fault import Hits, Mark
 from convfuzz.records.finding import Failure, Finding
+from convfuzz.records.layer_run import distinct
 from convfuzz.records.link import Link
 from convfuzz.records.region import Region
 from convfuzz.records.replay import Replay
@@ -102,7 +103,7 @@ class Corpus:
         return self.files.damaged
 
     def add_findings(self, findings: Iterable[Finding]) -> None:
-        """An id that is stored again takes the newest contents, and keeps its oldest `found_at`."""
+        """An id that is stored again takes the newest contents, but keeps its `found_at` and layers."""
         if listed := list(findings):
             self._store_signatures()
             self._add(tables.FINDINGS, tables.finding_rows(listed, [self._tick() for _ in listed]))
@@ -157,8 +158,10 @@ class Corpus:
         """One for each id, oldest first. Each has its signature."""
         merged: dict[str, Finding] = {}
         for each in self.sightings():
-            first = merged.get(each.id, each).found_at
-            merged[each.id] = dataclasses.replace(each, found_at=first) if first < each.found_at else each
+            if earlier := merged.get(each.id):
+                first, layers = min(earlier.found_at, each.found_at), distinct(each.seen_in + earlier.seen_in)
+                each = dataclasses.replace(each, found_at=first, seen_in=layers)
+            merged[each.id] = each
         return upgrades.signed(sorted(merged.values(), key=lambda finding: (finding.found_at, finding.id)))
 
     def sightings(self) -> list[Finding]:

@@ -19,10 +19,10 @@ from convfuzz.records.plan import Traits
 from convfuzz.records.region import SampleStatus
 from convfuzz.records.run import Cause, Run, Verdict
 from convfuzz.records.signature import LinkKey
-from convfuzz.regions.parameters import AMOUNTS
+from convfuzz.regions.parameters import AMOUNTS, LARGE
 from convfuzz.sameness.grouping import Grouping
 from convfuzz.sameness.matching import Known
-from convfuzz.sameness.needs import HISTORY, LARGE
+from convfuzz.sameness.needs import HISTORY
 from convfuzz.sameness.signing import Signer
 from convfuzz.sameness.standing import promises_of, samples_inside
 from convfuzz.sameness.symptoms import message

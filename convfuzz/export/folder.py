@@ -25,11 +25,13 @@ from convfuzz.export.subject import Subject
 from convfuzz.history.table import Span
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Finding
 from convfuzz.records.run import Run
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.registry import resolve
 from convfuzz.targets.reproducer import Reproducer
 from convfuzz.targets.spec import TargetSpec
+from convfuzz.triage.layers import LAYER_SECONDS, with_layers
 
 FRAMEWORK_SECONDS = 20
 # Both programs with their controls, the log's run, and the framework's script with its control.
@@ -49,6 +51,8 @@ class Exported(NamedTuple):
     """The one that the report leads with, and that the reproducers repeat."""
     seen: Observations
     recipient: Recipient
+    met: list[Finding]
+    """The findings that published layers were now seen to meet, with those layers."""
 
 
 def export(
@@ -59,6 +63,7 @@ def export(
     spans: Sequence[Span] = (),
     run: bool = True,
     framework_seconds: float = FRAMEWORK_SECONDS,
+    layer_seconds: float = LAYER_SECONDS,
     doing: Callable[[str], None] = lambda _: None,
 ) -> Exported:
     """Writes the folder. `spans` are the versions in which the fault is known to fail."""
@@ -69,9 +74,13 @@ def export(
     scripts = [library.framework.file] if run and framework_seconds and library.framework else []
     steps = [library.step.file] if run and library.step else []
     destination.require_room(folder, [REPORT, regression_name(fault), *files, *extras, *scripts, *steps])
+    met: list[Finding] = []
     with Sandbox(spec) as sandbox:
         here = _environment(sandbox) if run else "export was told not to run it"
         if isinstance(here, Environment):
+            doing(f"looking for published layers that meet it with {here.label}")
+            met = with_layers(sandbox, fault, layer_seconds)
+            fault = fault.having(met)
             doing(f"choosing a case and its control with {here.label}")
             lead = confirmed_lead(fault, sandbox)
             subject = Subject(lead.finding, confirmed_control(lead.finding, sandbox))
@@ -88,7 +97,7 @@ def export(
     text = report(fault, lead.stored, subject, library, seen, spans, to, anonymous)
     files = {REPORT: text.encode(), **files}
     destination.publish(folder, files)
-    return Exported(list(files), lead.finding.run, seen, to)
+    return Exported(list(files), lead.finding.run, seen, to, met)
 
 
 def _library(fault: Fault, spec: TargetSpec) -> Reproducer:

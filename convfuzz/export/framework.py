@@ -19,7 +19,8 @@ from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
 from convfuzz.records.plan import Algorithm
 from convfuzz.records.run import Run, Verdict
-from convfuzz.regions.conditions import cases_inside
+from convfuzz.regions.fresh import cases_inside
+from convfuzz.regions.measures import is_scattered
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
@@ -55,8 +56,8 @@ def search(
 ) -> Script | None:
     """`own` runs the framework. The fault's `library` must fail the case too, or it is something else."""
     end, scripts = time.monotonic() + seconds, 0
-    candidates = _candidates(fault, framework, end)
-    while scripts < _MOST_SCRIPTS and (batch := list(itertools.islice(candidates, _BATCH))):
+    batches = _batches(fault, framework, end)
+    while scripts < _MOST_SCRIPTS and (batch := next(batches, None)):
         results = list(own.run_many(Job(case) for case in batch if time.monotonic() < end))
         for each in sorted(results, key=lambda each: each.case.work):
             run = framework.default(each.runs)
@@ -72,6 +73,15 @@ def search(
             scripts += 1
             break
     return None
+
+
+def _batches(fault: Fault, framework: Framework, end: float) -> Iterator[list[Case]]:
+    """Each published layer alone, since it goes before any smaller case, and then the others."""
+    layers = dict.fromkeys(framework.plain(each.run.case) for each in fault.seen_in)
+    yield from ([case] for case in layers if case)
+    others = _candidates(fault, framework, end)
+    while batch := list(itertools.islice(others, _BATCH)):
+        yield batch
 
 
 def _candidates(fault: Fault, framework: Framework, end: float) -> Iterator[Case]:
@@ -97,8 +107,14 @@ def _is_this_fault(fault: Fault, case: Case, library: Sandbox) -> bool:
 def _control(finding: Finding, case: Case, framework: Framework, own: Sandbox) -> Case | None:
     """`case` with the change that makes the smallest case pass, if the framework then passes too."""
     smallest = parameters(finding.run.case)
-    for passing in nearest_first(finding):
-        changes = {name: value for name, value in parameters(passing).items() if smallest.get(name) != value}
+    cures = [
+        {name: value for name, value in parameters(passing).items() if smallest.get(name) != value}
+        for passing in nearest_first(finding)
+    ]
+    # Beside one of a few scattered failures, the next batch size is the nearest case that is likely to pass.
+    if is_scattered(finding.region.limit):
+        cures.insert(0, {"batch": case.x[0] + 1})
+    for changes in cures:
         other = varied(case, changes)
         if not other or framework.plain(other) != other or other == case:
             continue

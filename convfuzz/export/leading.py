@@ -18,9 +18,11 @@ from convfuzz.sameness.standing import promises_of
 from convfuzz.targets.base import OFFERED
 from convfuzz.triage.investigate import shrink_picked
 from convfuzz.triage.retest import Retester
+from convfuzz.triage.sampling import with_sentence_tested
 from convfuzz.triage.siblings import kernels_and_twins
 
 _SEARCH_SECONDS = _SHRINK_SECONDS = 15.0
+_SENTENCE_SECONDS = 20.0
 # Each may crash, and so cost a restart.
 _MOST_ORIGINALS = 8
 
@@ -29,7 +31,7 @@ class Lead(NamedTuple):
     finding: Finding
     """With the run that leads, and with only what is known of that run."""
     stored: Finding
-    """The finding that it comes from, whose region says when the fault shows."""
+    """The finding that it comes from, whose region says when the fault shows, as far as was tested."""
 
 
 def stored_lead(fault: Fault) -> Lead:
@@ -57,12 +59,26 @@ def confirmed_lead(fault: Fault, sandbox: Sandbox) -> Lead:
         best = min(filter(None, [best, lead]), key=lambda each: _order(fault, each)[:2])
         if _order(fault, best)[:2] <= (False, (fault.best_rank is None, fault.best_rank or 0)):
             break
-    return _completed(best, sandbox) if best else stored
+    if best is None:
+        return stored
+    lead = _completed(best, sandbox)
+    return lead._replace(stored=_with_its_sentence_tested(lead.stored, sandbox))
+
+
+def _with_its_sentence_tested(finding: Finding, sandbox: Sandbox) -> Finding:
+    if not finding.region.sweeps or is_heavy(finding.run.case):
+        return finding
+    retester = Retester(sandbox, finding.run, tries=3 if finding.flaky else 1)
+    if not retester.rerun().same:
+        return finding
+    tested = with_sentence_tested(retester, finding, _SENTENCE_SECONDS)
+    sandbox.restart_if_spoiled(lambda _: True)
+    return tested
 
 
 def _stored_leads(fault: Fault) -> Iterator[Lead]:
     for finding in (fault.smallest, *fault.findings):
-        for run in filter(None, (finding.run, finding.picked, *finding.siblings)):
+        for run in finding.runs:
             with contextlib.suppress(InvalidCase):  # An edited corpus may name a plan that no line can.
                 yield Lead(_with_run(finding, run), finding)
 

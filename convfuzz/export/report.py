@@ -1,6 +1,7 @@
 """report.md and the regression test: what the corpus knows of a fault, and what the export saw."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from convfuzz.case.axes import parameters
@@ -15,11 +16,13 @@ from convfuzz.export.running import ProgramResult, ProgramStatus
 from convfuzz.export.sources import PYTHON, python_program
 from convfuzz.export.subject import Subject
 from convfuzz.export.text import code, render
+from convfuzz.generate.layers.words import layer_sentence
 from convfuzz.history.table import Span
 from convfuzz.oracle.explain import explain, symptom_words
 from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
+from convfuzz.records.layer_run import LayerRun
 from convfuzz.regions.conditions import condition_sentence, parameter_words
 from convfuzz.sameness.standing import promises_of
 from convfuzz.targets.reproducer import Reproducer
@@ -98,6 +101,9 @@ def report(
         anonymous=anonymous,
         program=_program(subject, library, seen),
         most_open_lines=_MOST_OPEN_LINES,
+        layers=_layers(fault, library, seen),
+        layer_sentence=layer_sentence,
+        build_words=partial(wording.environment_words, library=library),
         condition=condition_sentence(stored, listed) if stored.region.sweeps else "",
         promise=promise and str(promise),
         spans=[span for span in spans if span.is_telling],
@@ -128,6 +134,18 @@ def report(
 def _has_regressed(finding: Finding, span: Span) -> bool:
     """Whether this finding has. A fault that always failed may have gained only another one."""
     return span.regressed is not None and finding.id in (span.regressed.only or [finding.id])
+
+
+def _layers(fault: Fault, library: Reproducer, seen: Observations) -> list[LayerRun]:
+    """The published layers that meet the fault: first that of the framework's script, then this build's."""
+
+    def order(layer: LayerRun) -> tuple[bool, bool]:
+        scripted = (
+            seen.script and library.framework and library.framework.plain(layer.run.case) == seen.script.case
+        )
+        return not scripted, not (seen.environment and seen.environment.id == layer.environment.id)
+
+    return sorted(fault.seen_in, key=order)
 
 
 def _program(subject: Subject, library: Reproducer, seen: Observations) -> tuple[str, str] | None:

@@ -1,14 +1,16 @@
 """A fault: findings with one cause, with their hits, their harm and the marks that cover them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import IntEnum, StrEnum
+from enum import IntEnum, StrEnum, auto
 from functools import cached_property
 
+from convfuzz.records.error_size import is_slight, relative_error
 from convfuzz.records.finding import Finding
 from convfuzz.records.kind import Kind
+from convfuzz.records.layer_run import LayerRun, distinct
 from convfuzz.records.link import Link
 from convfuzz.records.plan import Plan
 from convfuzz.records.replay import Replay
@@ -49,33 +51,44 @@ class Hits:
 class Harm(IntEnum):
     """Worst first."""
 
-    SILENT_BY_DEFAULT = 0
-    """Wrong values or corrupt memory on the library's first choice."""
-    LOUD_BY_DEFAULT = 1
-    SILENT_IF_OFFERED = 2
+    SILENT_IN_A_MODEL = auto()
+    """Wrong values or corrupt memory on the library's first choice for a published layer."""
+    LOUD_IN_A_MODEL = auto()
+    SILENT_BY_DEFAULT = auto()
+    """On its first choice for any other case."""
+    LOUD_BY_DEFAULT = auto()
+    SILENT_IF_OFFERED = auto()
     """On a plan that the library offers, which an autotuner may pick."""
-    LOUD_IF_OFFERED = 3
-    PRECISION = 4
-    NOT_OFFERED = 5
-    DEPRECATED = 6
+    LOUD_IF_OFFERED = auto()
+    PRECISION = auto()
+    """Lost precision, or wrong values whose error is as slight."""
+    NOT_OFFERED = auto()
+    DEPRECATED = auto()
 
     @property
     def words(self) -> str:
         return _HARM_WORDS[self]
 
+    @property
+    def is_silent_by_default(self) -> bool:
+        return self in (Harm.SILENT_IN_A_MODEL, Harm.SILENT_BY_DEFAULT)
+
     @staticmethod
-    def of(verdict: Verdict, rank: int | None, deprecated: bool) -> "Harm":
+    def of(verdict: Verdict, rank: int | None, deprecated: bool, slight: bool = False) -> "Harm":
         """The harm of this verdict on a plan that the library offers at this place."""
         if rank is None:
             return Harm.DEPRECATED if deprecated else Harm.NOT_OFFERED
-        if verdict in (Verdict.IMPRECISE, Verdict.NONDETERMINISTIC):
+        if verdict in (Verdict.IMPRECISE, Verdict.NONDETERMINISTIC) or (slight and verdict is Verdict.WRONG):
             return Harm.PRECISION
         if verdict in (Verdict.CRASH, Verdict.HANG, Verdict.ERROR):
             return Harm.LOUD_BY_DEFAULT if rank == 0 else Harm.LOUD_IF_OFFERED
         return Harm.SILENT_BY_DEFAULT if rank == 0 else Harm.SILENT_IF_OFFERED
 
 
+_IN_A_MODEL = {Harm.SILENT_BY_DEFAULT: Harm.SILENT_IN_A_MODEL, Harm.LOUD_BY_DEFAULT: Harm.LOUD_IN_A_MODEL}
 _HARM_WORDS = {
+    Harm.SILENT_IN_A_MODEL: "silent, published layer",
+    Harm.LOUD_IN_A_MODEL: "loud, published layer",
     Harm.SILENT_BY_DEFAULT: "silent, first choice",
     Harm.LOUD_BY_DEFAULT: "loud, first choice",
     Harm.SILENT_IF_OFFERED: "silent, offered",
@@ -119,6 +132,11 @@ class Fault:
     def finding(self, id: str) -> Finding:
         return next(each for each in self.findings if each.id == id)
 
+    def having(self, findings: Iterable[Finding]) -> "Fault":
+        """The fault with these in place of its findings that have their ids."""
+        newer = {each.id: each for each in findings}
+        return replace(self, findings=tuple(newer.get(each.id, each) for each in self.findings))
+
     @cached_property
     def smallest(self) -> Finding:
         """The finding that stands for the fault: supported, reliable, failing alone, offered, and small."""
@@ -143,6 +161,11 @@ class Fault:
         offered = [run for run in runs if run.rank is not None]
         return min(offered, key=lambda run: (by_rank(run), run.case.work), default=None)
 
+    @cached_property
+    def seen_in(self) -> tuple[LayerRun, ...]:
+        """The published layers that were run and meet it."""
+        return distinct(each for finding in self.findings for each in finding.seen_in)
+
     @property
     def target(self) -> str:
         return self.findings[0].environment.target
@@ -166,6 +189,8 @@ class Fault:
         return best_rank([self.hits.best_rank, *map(self._rank_of, self.findings)])
 
     def _rank_of(self, finding: Finding) -> int | None:
+        if finding.seen_in:
+            return 0
         if not finding.run.plan and finding.run.verdict.fatal:
             return 0  # It died while it listed what it offers, which every caller asks.
         return best_rank([self.hit_ranks.get(finding.id), finding.best_rank])
@@ -197,11 +222,33 @@ class Fault:
     @property
     def harm(self) -> Harm:
         """The worst of its findings'. Each has its own rank: the first choice may be the one that is loud."""
-        return min(Harm.of(each.run.verdict, self._rank_of(each), self._deprecated) for each in self.findings)
+        own = (self._harm(each.run.verdict, self._rank_of(each)) for each in self.findings)
+        return min([*own, *map(self._harm_to, self.seen_in)])
+
+    @property
+    def layer_error(self) -> float:
+        """The largest relative error on a published layer; 0 without one. It orders faults of one harm."""
+        return max((relative_error(each.run) for each in self.seen_in), default=0.0)
 
     def harm_of(self, replay: Replay) -> Harm:
         """Its harm in the environment of a replay in which it failed."""
-        return Harm.of(replay.verdict, replay.rank, self._deprecated) if replay.verdict else self.harm
+        if not replay.verdict:
+            return self.harm
+        there = (each for each in self.seen_in if each.environment.id == replay.environment.id)
+        return min([self._harm(replay.verdict, replay.rank), *map(self._harm_to, there)])
+
+    def _harm(self, verdict: Verdict, rank: int | None) -> Harm:
+        return Harm.of(verdict, rank, self._deprecated, self._is_slight)
+
+    def _harm_to(self, layer: LayerRun) -> Harm:
+        harm = self._harm(layer.run.verdict, 0)
+        return _IN_A_MODEL.get(harm, harm)
+
+    @cached_property
+    def _is_slight(self) -> bool:
+        """Whether every wrong result that is stored has only a slight error."""
+        wrong = [run for each in self.findings for run in each.runs if run.verdict is Verdict.WRONG]
+        return bool(wrong) and all(map(is_slight, wrong))
 
     @property
     def _deprecated(self) -> bool:

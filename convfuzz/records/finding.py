@@ -7,6 +7,7 @@ from functools import cached_property
 
 from convfuzz.case.case import Case
 from convfuzz.records.environment import Environment
+from convfuzz.records.layer_run import LayerRun
 from convfuzz.records.link import Link
 from convfuzz.records.plan import Plan
 from convfuzz.records.region import Region
@@ -43,7 +44,9 @@ class Finding:
     picked: Run | None = None
     """A failing run on a plan that the library offers sooner than the smallest case's plan."""
     delegates: tuple[Plan, ...] = ()
-    """Plans that were seen to fail on other cases by handing them to this one's engine."""
+    """Plans that were seen to fail on other cases by handing them to this one's engine or kernels."""
+    seen_in: tuple[LayerRun, ...] = ()
+    """Published layers that were run and meet it on a first choice, the latest first."""
     manner: str = ""
     """For a function, how its result is off whatever the data, such as "off by 1 in every element"."""
     links: tuple[Link, ...] = ()
@@ -72,10 +75,15 @@ class Finding:
         )
 
     @property
+    def runs(self) -> list[Run]:
+        """Every run that it holds. All of them fail."""
+        layers = (each.run for each in self.seen_in)
+        return [run for run in (self.run, self.picked, *self.siblings, *layers) if run]
+
+    @property
     def plans(self) -> tuple[Plan, ...]:
         """Every plan that was seen to fail so."""
-        runs = (self.run, self.picked, *self.siblings)
-        return (*(run.plan for run in runs if run), *self.delegates)
+        return (*(run.plan for run in self.runs), *self.delegates)
 
     @property
     def cases(self) -> list[Case]:

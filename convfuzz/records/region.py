@@ -38,6 +38,10 @@ class SizeLimit:
     """The largest value below `fails` that was seen to pass."""
     fails: int
     """The least value that was seen to fail."""
+    failing: tuple[int, ...] = ()
+    """Where remainders count too: each value that was seen to fail, in ascending order."""
+    spared: tuple[int, ...] = ()
+    """And those above `fails` that were seen to pass."""
 
 
 @dataclass(frozen=True)
@@ -52,3 +56,5 @@ class Region:
     outside: tuple[int, int] = (0, 0)
     """Likewise for fresh cases that break one condition."""
     limit: SizeLimit | None = None
+    stated: tuple[int, int] = (0, 0)
+    """Likewise for fresh cases that have what the smallest case needs, and anything else at random."""

@@ -1,28 +1,24 @@
-"""A fault's region: conditions that its samples support, in words, and fresh cases that meet them."""
+"""A fault's region: the conditions that its samples support, and their words."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
-from itertools import count
-from random import Random
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 from convfuzz.case.axes import CHOICES, PER_AXIS, Parameters, Value, family, parameters, plain
-from convfuzz.case.case import Case, number_text
+from convfuzz.case.case import Case
 from convfuzz.records.finding import Finding
 from convfuzz.records.plan import plan_of
 from convfuzz.records.region import KNOB, SampleStatus, SizeLimit, Sweep
-from convfuzz.regions.measures import MEASURES, factors, is_past, just_short, limit_words, untried_words
+from convfuzz.regions.measures import MEASURES, is_past, is_scattered, limit_words, rule_of, untried_words
 from convfuzz.regions.parameters import fitted
+from convfuzz.regions.rules import Rule, count_rule, one_of, value_text
 
 _NAMES = {"channels": "channels per group", "filters": "filters per group", "rank": "spatial axes"}
 _AXIS_NAMES = {"size": "input size", "filter": "filter size", "skew": "extra padding after"}
 _AXIS_WORDS = {"w": "the last axis", "h": "the second-last axis", "d": "the first of three axes"}
-MODULI = (2, 3, 4, 8, 16, 32)
-_DIVISORS = (*MODULI, 64, 128)
-_MOST_WORK = 2**26
-# Draws in a row that may give no valid case before the region counts as used up.
-_MOST_MISSES = 200
+# A sentence counts as tested once so many fresh cases that meet it have had a verdict.
+_FEWEST_TESTED = 8
+_SCATTERED = "No rule tells those from the rest, so a neighbour that passes says little of what it needs."
 
 
 class Condition(NamedTuple):
@@ -39,56 +35,15 @@ class Condition(NamedTuple):
     @property
     def words(self) -> str:
         name, axis = parameter_words(self.parameter)
-        return f"{name} {self.rule.words}{axis}"
+        return f"{name} {self.rule.words}{axis}" + " (some such values)" * self.rule.is_erratic
 
     @property
-    def rule(self) -> "_Rule":
-        return _rule(self.failing, self.passing) if self.is_count else _one_of(self.failing)
+    def rule(self) -> Rule:
+        return count_rule(self.failing, self.passing) if self.is_count else one_of(self.failing)
 
     def admits(self, value: Value) -> bool:
         """Whether `words` is true of a value."""
         return self.rule.admits(value)
-
-
-class _Rule(NamedTuple):
-    words: str
-    admits: Callable[[Any], bool]
-    divisor: int = 0
-    """If the rule is that the multiples of a number pass: the least number that fits the samples."""
-
-
-def _one_of(values: tuple[Value, ...], but: str = "") -> _Rule:
-    return _Rule(f"= {' or '.join(map(value_text, values))}{but}", values.__contains__)
-
-
-@lru_cache(maxsize=4096)
-def _rule(failing: tuple[int, ...], passing: tuple[int, ...]) -> _Rule:
-    """The simplest rule that holds for every failing count and for no passing one."""
-    low, high = min(failing), max(failing)
-    if not any(low < value < high for value in passing):
-        if max(passing) < low:
-            return _Rule(f"≥ {low}", lambda value: value >= low)
-        if low == high:
-            return _one_of(failing)
-        if min(passing) > high:
-            return _Rule(f"≤ {high}", lambda value: value <= high)
-        return _Rule(f"from {low} to {high}", lambda value: low <= value <= high)
-    above = [value for value in passing if value > low]
-    # The largest modulus that fits claims the fewest failing values. Two values fit one by chance.
-    modulus = math.gcd(*(value - low for value in failing))
-    rest = low % modulus
-    if modulus > 1 and (len(failing) > 2 or not rest) and all(value % modulus != rest for value in above):
-        words = f"≡ {rest} mod {modulus}" if rest else f"a multiple of {modulus}"
-        stated = words if rest == low else f"≥ {low} and {words}"
-        return _Rule(stated, lambda value: value >= low and value % modulus == rest)
-    for divisor in _DIVISORS:
-        if all(value % divisor for value in failing) and not any(value % divisor for value in above):
-            return _Rule(
-                f"≥ {low} and no multiple of {divisor}",
-                lambda value, divisor=divisor: value >= low and value % divisor != 0,  # type: ignore[misc]
-                divisor,
-            )
-    return _one_of(failing, f" (not {', '.join(map(str, above))})")
 
 
 def sampled(sweep: Sweep, status: SampleStatus) -> tuple[Value, ...]:
@@ -100,6 +55,9 @@ def nonsense_in(finding: Finding) -> str:
     region, values = finding.region, parameters(finding.run.case)
     if region.limit and (region.limit.measure not in MEASURES or region.limit.fails < 1):
         return f"{region.limit.measure!r} can't be {region.limit.fails}"
+    limit = region.limit
+    if limit and limit.spared and not min(limit.failing, default=0) == limit.fails < min(limit.spared):
+        return f"{limit.measure} can't have the samples that are stored"
     for sweep in region.sweeps:
         name = sweep.parameter
         if name.startswith(KNOB):
@@ -114,6 +72,8 @@ def nonsense_in(finding: Finding) -> str:
 def conditions(finding: Finding) -> list[Condition]:
     """One for each parameter with which some value passes, but for the factors of a limit on a product."""
     limit, case = finding.region.limit, finding.run.case
+    if is_scattered(limit):
+        return []  # Nearly every neighbour passes, whatever was changed.
 
     def passes_within_limit(sweep: Sweep) -> tuple[Value, ...]:
         passing = sampled(sweep, SampleStatus.PASSES)
@@ -136,12 +96,14 @@ def needs(finding: Finding) -> str:
 
 
 def condition_sentence(finding: Finding, listed: Iterable[Case] = ()) -> str:
-    """When it fails, in one sentence that is true of its smallest case and of each failing case in `listed`.
+    """When it fails, in one sentence that claims no more than fresh cases have shown.
 
-    A condition that one of those meets on another axis is said of any axis, and one that it breaks is left
-    out.
+    It is true of the smallest case and of each failing case in `listed`. A condition that one of those meets
+    on another axis is said of any axis, and one that it breaks is left out.
     """
     region, cases = finding.region, list(listed)
+    if region.limit and is_scattered(region.limit):
+        return _scattered_sentence(region.limit, cases)
     others = [parameters(case) for case in cases]
     limits = [region.limit] if region.limit else []
     phrases = [_limit_phrase(limit) for limit in limits if all(is_past(limit, case) for case in cases)]
@@ -160,7 +122,43 @@ def condition_sentence(finding: Finding, listed: Iterable[Case] = ()) -> str:
         if needs(finding):
             return f"The smallest case fails only when {_listed(needs(finding).split('; '))}; others differ."
         return "No plainer case was seen to pass."
+    failed, tried = region.stated
+    # The fresh cases met every condition, so they say nothing for a sentence that has lost one.
+    if phrases != [*map(_limit_phrase, limits), *(each.words for each in _needed(finding))]:
+        return f"The cases that were seen to fail have {_listed(phrases)}."
+    if failed < tried:
+        return (
+            f"Near its smallest case, it fails when {_listed(phrases)}; "
+            f"of {tried} fresh cases elsewhere that meet this, {failed} failed."
+        )
+    if tried < _FEWEST_TESTED or _is_erratic(finding):
+        return f"Its smallest case needs {_listed(phrases)}."
     return f"Fails when {_listed(phrases)}."
+
+
+def meets_sentence(finding: Finding, case: Case) -> bool:
+    """Whether a case on the finding's plan has all that `condition_sentence` names."""
+    values, limit = parameters(case), finding.region.limit
+    named = (each for each in _needed(finding) if not each.parameter.startswith(KNOB))
+    has_all = all(each.parameter in values and each.admits(values[each.parameter]) for each in named)
+    return has_all and (limit is None or is_past(limit, case))
+
+
+def _is_erratic(finding: Finding) -> bool:
+    limit = finding.region.limit
+    rules = [each.rule for each in _needed(finding)] + ([rule_of(limit)] if limit and limit.spared else [])
+    return any(each.is_erratic for each in rules)
+
+
+def _scattered_sentence(limit: SizeLimit, listed: list[Case]) -> str:
+    """The failing cases in `listed` may move its ends, but aren't counted."""
+    tried = len(limit.failing) + sum(map(rule_of(limit).admits, limit.spared))
+    failing = sorted({*limit.failing, *map(MEASURES[limit.measure], listed)})
+    wider = replace(limit, fails=failing[0], failing=tuple(failing))
+    return (
+        f"Fails for some cases with {limit_words(wider, hedged=False)}: "
+        f"of {tried:,} such values that were tried on its smallest case, {len(limit.failing):,} failed."
+    )
 
 
 def _limit_phrase(limit: SizeLimit) -> str:
@@ -214,6 +212,8 @@ def describe(finding: Finding) -> str:
     ]
     undecided = _undecided(finding)
     sentences = [f"Needs{':' * bool(region.limit)} {needed}."] if needed else []
+    if region.limit and is_scattered(region.limit):
+        sentences, undecided = [condition_sentence(finding), _SCATTERED], ""
     if region.limit and (untried := untried_words(region.limit)):
         sentences.append(f"That limit isn't exact: {untried}.")
     if undecided:
@@ -230,51 +230,18 @@ def describe(finding: Finding) -> str:
         inside, (failed, tried) = f"{region.inside[0]} of {region.inside[1]}", region.outside
         outside = f", and {failed} of {tried} just outside it" if tried else ""
         sentences.append(f"Of fresh cases, {inside} inside it failed{outside}.")
-        if not outside and _bounds(finding):
+        if not outside and bounds(finding):
             sentences.append("No case just outside it was judged.")
+    if region.stated[1]:
+        failed, tried = region.stated
+        sentences.append(f"Of fresh cases that have only what it needs, {failed} of {tried} failed.")
     return " ".join(sentences)
 
 
-def cases_inside(finding: Finding, seed: int) -> Iterator[Case]:
-    """Fresh cases that meet every condition, with the plan. Later ones change more parameters at once."""
-    return _draws(finding, Random(seed), [])
-
-
-def cases_outside(finding: Finding, seed: int) -> Iterator[Case]:
-    """Fresh cases that break one condition, or fall just short of the limit."""
-    broken = _bounds(finding)
-    return _draws(finding, Random(seed), broken) if broken else iter(())
-
-
-def _bounds(finding: Finding) -> list[Condition | SizeLimit]:
+def bounds(finding: Finding) -> list[Condition | SizeLimit]:
     """What a case can break to leave the region. A knob belongs to the plan."""
     of_cases = (each for each in conditions(finding) if not each.parameter.startswith(KNOB))
     return [*of_cases, *filter(None, [finding.region.limit])]
-
-
-def _draws(finding: Finding, random: Random, broken: list[Condition | SizeLimit]) -> Iterator[Case]:
-    smallest = finding.run.pinned
-    options = {
-        sweep.parameter: sampled(sweep, SampleStatus.FAILS)
-        for sweep in finding.region.sweeps
-        if not sweep.parameter.startswith(KNOB) and len(sampled(sweep, SampleStatus.FAILS)) > 1
-    }
-    misses = 0
-    for drawn in count():
-        names = random.sample(list(options), min(len(options), 2 + drawn // 6))
-        changes: Parameters = {name: random.choice(options[name]) for name in names}
-        bound = random.choice(broken) if broken else None
-        if isinstance(bound, Condition):
-            changes[bound.parameter] = random.choice(bound.passing)
-        case = fitted(smallest, changes)
-        if case and isinstance(bound, SizeLimit):
-            case = just_short(bound, case, random.choice(list(factors(case))))
-        past_limit = case and (broken or not finding.region.limit or is_past(finding.region.limit, case))
-        if case and past_limit and case.work <= max(_MOST_WORK, 4 * smallest.work):
-            misses = 0
-            yield case.replace(seed=random.randrange(1000))
-        elif (misses := misses + 1) > _MOST_MISSES:
-            return
 
 
 def parameter_words(parameter: str) -> tuple[str, str]:
@@ -287,9 +254,3 @@ def parameter_words(parameter: str) -> tuple[str, str]:
     if part:
         return _AXIS_NAMES.get(name, name), f" on {_AXIS_WORDS.get(part, f'axis {part}')}"
     return _NAMES.get(name, name), ""
-
-
-def value_text(value: Value) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return number_text(value) if isinstance(value, float) else str(value)

@@ -8,8 +8,10 @@ from functools import partial
 from convfuzz.case.axes import family, parameters
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Role
+from convfuzz.case.matrices import matrix_sizes
 from convfuzz.records.region import SizeLimit
 from convfuzz.regions.parameters import AMOUNTS, fitted
+from convfuzz.regions.rules import Rule, tile_rule
 
 Size = Callable[[Case], int]
 
@@ -41,6 +43,12 @@ _OF_A_TENSOR = {
     "elements that {} spans": _elements_spanned,
     "bytes that {} spans": _bytes_spanned,
 }
+MATRIX_MEASURES: dict[str, Size] = {
+    "terms in a sum": lambda case: matrix_sizes(case).terms,
+    "rows of the matrix product": lambda case: matrix_sizes(case).rows,
+    "columns of the matrix product": lambda case: matrix_sizes(case).columns,
+}
+"""The sizes that kernels cut into tiles."""
 MEASURES: dict[str, Size] = {
     **{
         name.format(role): partial(measure, role)
@@ -59,6 +67,7 @@ MEASURES: dict[str, Size] = {
     "channels in all groups": lambda case: case.x[1],
     "filters in all groups": lambda case: case.w[0],
     "channels per group × filter size": lambda case: math.prod(case.w[1:]),
+    **MATRIX_MEASURES,
 }
 """Where several fit the samples equally well, the first is taken."""
 _TENSOR_SIZES: list[Size] = [
@@ -68,7 +77,26 @@ _TENSOR_SIZES += [partial(_elements, Role.W)]
 
 
 def is_past(limit: SizeLimit, case: Case) -> bool:
-    return MEASURES[limit.measure](case) >= least_failing(limit)
+    """Whether `limit_words` are true of a case."""
+    value = MEASURES[limit.measure](case)
+    return rule_of(limit).admits(value) if limit.spared else value >= least_failing(limit)
+
+
+def may_fail(limit: SizeLimit, case: Case) -> bool:
+    """As `is_past`. But samples place scattered failures only roughly, so for those it leaves room."""
+    return 2 * MEASURES[limit.measure](case) > limit.fails if is_scattered(limit) else is_past(limit, case)
+
+
+def rule_of(limit: SizeLimit) -> Rule:
+    """For a limit with remainders."""
+    return tile_rule(limit.failing, limit.spared)
+
+
+def is_scattered(limit: SizeLimit | None) -> bool:
+    """Whether few of the values past a limit fail, and by no rule."""
+    if limit is None or not limit.spared or not (rule := rule_of(limit)).is_erratic:
+        return False
+    return len(limit.failing) < sum(map(rule.admits, limit.spared))
 
 
 def below(limit: SizeLimit, case: Case) -> Case | None:
@@ -162,12 +190,16 @@ def powers_between(smaller: Case, larger: Case) -> dict[Size, int]:
 def least_failing(limit: SizeLimit) -> int:
     """Where the limit lies: at a power of two if the samples leave room for one, else where they fail."""
     power = 1 << (limit.fails.bit_length() - 1)
-    return power + 1 if limit.passes <= power < limit.fails else limit.fails
+    return power + 1 if limit.passes <= power < limit.fails and not limit.spared else limit.fails
 
 
-def limit_words(limit: SizeLimit) -> str:
-    """Such as "y has more than 2^31 elements" or "batch × groups > 65,535"."""
+def limit_words(limit: SizeLimit, *, hedged: bool = True) -> str:
+    """Such as "y has more than 2^31 elements" or "terms in a sum ≥ 130 and no multiple of 32"."""
     least = least_failing(limit)
+    if limit.spared:
+        rule = rule_of(limit)
+        words = " and ".join(filter(None, (f"{limit.measure} ≥ {least:,}", rule.remainders)))
+        return words + " (some such values)" * (hedged and rule.is_erratic)
     unit, _, rest = limit.measure.partition(" ")
     if unit not in ("elements", "bytes"):
         is_round = 1 in (least.bit_count(), (least - 1).bit_count()) and least >= _LEAST_ROUND
@@ -180,7 +212,7 @@ def limit_words(limit: SizeLimit) -> str:
 
 def untried_words(limit: SizeLimit) -> str:
     """What the samples leave open about where a limit lies; empty if nothing."""
-    if limit.fails - limit.passes <= 1:
+    if limit.fails - limit.passes <= 1 or limit.spared:
         return ""
     return f"{limit.passes:,} passes and {limit.fails:,} fails, with nothing tried between"
 

@@ -13,6 +13,8 @@ _SETTING_COST = 4.0
 AMOUNTS = ("batch", "channels", "filters", "size", "filter")
 """The counts that stand in the shapes. Every other one puts one more key in the line."""
 _KEY_COST = 1.0
+LARGE = 1024
+"""From here on a size is a limit of the library's, and no longer just what makes a fault show."""
 # A try may cost this many times the work of the case that it varies, or the floor if that is more.
 _WORK_GROWTH, _WORK_FLOOR = 8, 2**24
 

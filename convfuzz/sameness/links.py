@@ -12,9 +12,9 @@ from convfuzz.records.kind import Kind
 from convfuzz.records.region import KNOB
 from convfuzz.records.run import Verdict
 from convfuzz.records.signature import LinkKey
-from convfuzz.regions.parameters import AMOUNTS
+from convfuzz.regions.parameters import AMOUNTS, LARGE
 from convfuzz.sameness.matching import Known
-from convfuzz.sameness.needs import HISTORY, LARGE, LIMIT, RARE, ROUTING, VIEW, distinctive, need_texts
+from convfuzz.sameness.needs import HISTORY, LIMIT, RARE, ROUTING, VIEW, distinctive, need_texts
 from convfuzz.sameness.symptoms import could_share_a_cause, is_memory_error, message
 from convfuzz.targets.registry import kind_of
 

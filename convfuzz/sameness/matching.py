@@ -15,7 +15,7 @@ from convfuzz.records.plan import Plan
 from convfuzz.records.region import KNOB, SampleStatus
 from convfuzz.records.run import Run, Verdict
 from convfuzz.regions.conditions import Condition, conditions, sampled
-from convfuzz.regions.measures import below, is_past
+from convfuzz.regions.measures import below, is_scattered, may_fail
 from convfuzz.regions.parameters import AMOUNTS, fitted
 from convfuzz.sameness.needs import (
     HISTORY,
@@ -60,6 +60,11 @@ class Known:
         return bool(distinctive(self.core))
 
     @cached_property
+    def is_scattered(self) -> bool:
+        """Whether it fails at few values of a size, by no rule. Its smallest case is then one among many."""
+        return is_scattered(self.finding.region.limit)
+
+    @cached_property
     def failing_engines(self) -> set[str]:
         """The families of all that were seen to fail so, those that only hand the case on included."""
         return self.engines | {self.family(plan.engine) for plan in self.finding.plans}
@@ -78,7 +83,7 @@ class Known:
         if self.standing.kind is Kind.MISSING_REFUSAL:
             limits = promises_of(self.target).limits_passed(case, self.run.plan)
             return self.standing.promise in limits
-        if self.run.verdict is Verdict.IMPRECISE and self.is_library:
+        if self.is_scattered or (self.run.verdict is Verdict.IMPRECISE and self.is_library):
             return True  # Its neighbours pass or fail by chance.
         if any(values[name][0] in cures for name, cures in self.curing_settings.items()):
             return False
@@ -132,7 +137,7 @@ class Known:
         if name.startswith(KNOB):
             return plan.knobs.get(name.removeprefix(KNOB)) == need
         if name == LIMIT:
-            return bool(self.finding.region.limit and is_past(self.finding.region.limit, case))
+            return bool(self.finding.region.limit and may_fail(self.finding.region.limit, case))
         return name == HISTORY or any(self._admits(name, int(need), int(value)) for value in values[name])
 
     def _admits(self, name: str, least: int, value: int) -> bool:
@@ -158,6 +163,8 @@ class Known:
     @cached_property
     def curing_settings(self) -> dict[str, set[Value]]:
         """For each setting that its smallest case leaves plain, the other values with which that passes."""
+        if self.is_scattered:
+            return {}
         return {
             sweep.parameter: set(sampled(sweep, SampleStatus.PASSES))
             - self._failing_settings[sweep.parameter]

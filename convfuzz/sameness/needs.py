@@ -7,9 +7,10 @@ from convfuzz.case.case import Case
 from convfuzz.records.finding import Finding
 from convfuzz.records.region import KNOB, SampleStatus
 from convfuzz.records.run import Verdict
-from convfuzz.regions.conditions import sampled, value_text
-from convfuzz.regions.measures import least_failing
-from convfuzz.regions.parameters import AMOUNTS, unusual
+from convfuzz.regions.conditions import sampled
+from convfuzz.regions.measures import is_scattered, least_failing
+from convfuzz.regions.parameters import AMOUNTS, LARGE, unusual
+from convfuzz.regions.rules import value_text
 from convfuzz.targets.registry import kind_of
 
 Needs = dict[str, Value]
@@ -20,8 +21,6 @@ ROUTING = frozenset({"dtype", "out", "wtype", "btype", "compute", "layout", "fus
 """These choose the engine or the kernel, so many faults that have nothing else in common need them."""
 RARE = (VIEW, "offset", "skew")
 """Few cases have one of these, so code for them is often missing altogether."""
-LARGE = 1024
-"""From here on a size is a limit of the library's, and no longer just what makes a fault show."""
 # Two findings don't need a stride or a padding this large by chance, as they may one of 2.
 _DISTINCTIVE = 8
 # Most faults need a second element to show, on whichever axis.
@@ -35,9 +34,19 @@ def need_name(parameter: str) -> str:
     return VIEW if name in GAPS else name
 
 
+def site_of(finding: Finding) -> str:
+    """The family of the kernels that do its sums, or else that of its engine."""
+    kind = kind_of(finding.environment.target)
+    return kind.kernel_family(finding.kernels) or kind.engine_family(finding.run.engine)
+
+
 def needs_of(finding: Finding) -> Needs:
     """All that the minimizer kept, but for what a sample showed to be needless."""
     case, region = finding.run.case, finding.region
+    if region.limit and is_scattered(region.limit):
+        # The minimizer kept the rest by chance. What such findings share is the kernel that tiles the size.
+        earlier: Needs = {HISTORY: 1} if finding.history else {}
+        return {LIMIT: f"some {region.limit.measure}, in {site_of(finding)}"} | earlier
     sweeps = {sweep.parameter: sweep for sweep in region.sweeps}
     values, needs = unusual(case), Needs()
     # Sizes decide only whether lost precision shows, and a limit on their product stands for them all.

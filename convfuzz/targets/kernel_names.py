@@ -26,3 +26,11 @@ def _short_name(kernel: str) -> str:
     if cutlass := _CUTLASS.search(kernel):
         return _CUTLASS_VARIANT.sub("_", cutlass[1]).replace("__", "_")
     return re.split(r"[<(]", kernel.removeprefix("void "))[0].rpartition("::")[2]
+
+
+def kernel_family(kernels: tuple[str, ...]) -> str:
+    """The main kernel. cuBLASLt's begin with letters for their types, and end in whether they split sums."""
+    for kernel in kernels:
+        if kernel.startswith("nvjet"):
+            return "nvjet_splitK" if "splitK" in kernel else "nvjet"
+    return main_kernel(kernels)

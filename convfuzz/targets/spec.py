@@ -67,6 +67,10 @@ class TargetKind(ABC):
         """The family of the GPU kernel that does a plan's sums, from the names of all that it launches."""
         return ""
 
+    def kernel_family(self, kernels: tuple[str, ...]) -> str:
+        """Like `main_kernel`, but the same for all types, and for every engine that launches such kernels."""
+        return self.main_kernel(kernels)
+
     def is_installed(self) -> bool:
         """Whether it is likely to load here, by a quick look. The first such kind is the default target."""
         return True

@@ -27,6 +27,7 @@ from convfuzz.triage.confirm import (
 from convfuzz.triage.experiments import links_of
 from convfuzz.triage.explain import ask_known
 from convfuzz.triage.knobs import plainest_plan
+from convfuzz.triage.layers import MOST_LAYERS, having_seen, layer_run
 from convfuzz.triage.manner import manner_of
 from convfuzz.triage.minimize import build_up, minimize
 from convfuzz.triage.recognize import Recognizer
@@ -121,7 +122,7 @@ def _new_finding(
 def _having_met(sandbox: Sandbox, finding: Finding, run: Run, seconds: float) -> Finding:
     """The finding with what one more of its failing runs says of the plans that the library picks.
 
-    With no `seconds` it runs nothing.
+    With no `seconds` it runs nothing but a published layer.
     """
     if run.plan.traits.delegates and run.engine not in (plan.engine for plan in finding.plans):
         finding = replace(finding, delegates=(*finding.delegates, run.plan))
@@ -131,6 +132,10 @@ def _having_met(sandbox: Sandbox, finding: Finding, run: Run, seconds: float) ->
         retester = Retester(sandbox, run, seconds=seconds * _PICKED_SHARE)
         if (again := retester.rerun()).same and again.run:
             finding = replace(finding, picked=shrink_picked(retester, finding, again.run))
+    if not slow and len(finding.seen_in) < MOST_LAYERS and layer_run(sandbox, run):
+        again = Retester(sandbox, run).rerun()
+        if again.same and again.run and (layer := layer_run(sandbox, again.run)):
+            finding = having_seen(finding, [layer])
     return replace(finding, best_rank=best_rank([finding.best_rank, run.rank]))
 
 

@@ -20,7 +20,7 @@ from convfuzz.triage.baseline import CaseFilter
 from convfuzz.triage.confirm import Confirmed, second_check_agrees
 from convfuzz.triage.explain import Explained, ask_suspects
 from convfuzz.triage.retest import Retest, Retester
-from convfuzz.triage.siblings import kernels_and_twins, other_plans
+from convfuzz.triage.siblings import kernels_and_twins, other_plans, runs_kernels_of
 
 # So many shipped findings are run to see whether the fault that a new finding is like fails here at all.
 _MOST_TRIED = 3
@@ -94,7 +94,10 @@ class Recognizer:
 
     def _explaining(self, known: Known, run: Run) -> Finding | None:
         """The finding as it is on this build, on a plan with which it covers the failing run's engine."""
-        for case in _smallest_cases(known, run):
+        if known.is_scattered and not runs_kernels_of(self._sandbox, known, run):
+            return None
+        # Scattered failures move with the plan, so the smallest case says nothing on any but its own.
+        for case in [known.run.pinned] if known.is_scattered else _smallest_cases(known, run):
             stored_id = replace(known.finding, run=_on(known.run, case)).id
             if (found := self._seen_here.get(stored_id)) is None:
                 retest = self._try(known.finding, case)
@@ -102,6 +105,8 @@ class Recognizer:
                     return None
                 if retest.same and retest.run and (found := self._surveyed(known, retest.run, run)) is None:
                     return None
+            if found and known.is_scattered and not Known(found).has_engine(run.engine):
+                found = replace(found, delegates=(*found.delegates, run.plan))
             if found and Matcher([found]).explaining(run):
                 self._seen_here[found.id] = found
                 return found
@@ -149,7 +154,7 @@ class Recognizer:
         """
         region, retester = known.finding.region, Retester(self._sandbox, smallest, known.finding.history)
         neighbours = list(_neighbours(known, smallest))[: 1 if is_heavy(smallest.case) else None]
-        by_chance = smallest.verdict is Verdict.IMPRECISE or known.finding.flaky
+        by_chance = smallest.verdict is Verdict.IMPRECISE or known.finding.flaky or known.is_scattered
         passing: list[Case] = []
         for neighbour in neighbours:
             retest = retester.retest(neighbour, seeds=1)

@@ -1,7 +1,7 @@
 """Maps a fault: varies each parameter around its smallest case, and tests the result on fresh cases."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
 from random import Random
@@ -14,14 +14,17 @@ from convfuzz.errors import UserError
 from convfuzz.records.finding import Finding
 from convfuzz.records.region import KNOB, Region, SampleStatus, SizeLimit, Sweep
 from convfuzz.records.run import Run, Verdict
-from convfuzz.regions.conditions import MODULI, Condition, cases_inside, cases_outside, sampled
-from convfuzz.regions.measures import MEASURES, factors, fitting_limit, in_one_factor, reaching
+from convfuzz.regions.conditions import Condition, sampled
+from convfuzz.regions.fresh import cases_as_stated, cases_inside, cases_outside
+from convfuzz.regions.measures import MEASURES, factors, fitting_limit, in_one_factor, is_scattered, reaching
 from convfuzz.regions.parameters import choices, fitted, is_affordable, is_heavy, unusual
+from convfuzz.regions.rules import MODULI
 from convfuzz.sameness.standing import stays_inside
 from convfuzz.targets.base import OFFERED
 from convfuzz.triage.confirm import FREQUENT_TRIES, crash_is_costly
 from convfuzz.triage.minimize import ladder
 from convfuzz.triage.retest import Retester
+from convfuzz.triage.tiles import BRIEF, THOROUGH, TileSampler
 
 _FRESH_CASES = 24
 _MOST_PASSING = 8
@@ -69,6 +72,8 @@ class RegionSampler:
         by_chance = run.verdict is Verdict.IMPRECISE
         if not by_chance:
             self.find_limit()
+        if not (costly or by_chance):
+            self.find_tiles(BRIEF)
         if not costly:
             self.glance()
         if not (costly or by_chance):
@@ -101,10 +106,19 @@ class RegionSampler:
         limit = fitting_limit([self._case, *failing], passing, halved)
         self._limit = limit if limit and limit.fails >= _LEAST_PRODUCT else None
 
+    def find_tiles(self, tries: int) -> None:
+        """Looks for sizes above the smallest case's that pass, and then for what tells them from the rest."""
+        if self._case.data_kind is DataKind.FILE or is_heavy(self._case):
+            return
+        tiles = TileSampler(self._retester, self._case)
+        if tiles.look_nearby(whole_tile=tries == THOROUGH):
+            self._limit = tiles.limit(tries) or self._limit
+        self._samples[tiles.source].update(tiles.samples.items())
+
     def narrow_limit(self) -> None:
         """Bisects between the products that were seen to pass and to fail. A giant's tries take too long."""
         limit = self._limit
-        if limit is None or limit.fails - limit.passes <= 1 or is_heavy(self._case):
+        if limit is None or limit.fails - limit.passes <= 1 or limit.spared or is_heavy(self._case):
             return
         if (found := in_one_factor(limit, self._case)) is None:
             return
@@ -246,7 +260,13 @@ def _filled_in(fresh: Region, earlier: Region) -> Region:
         samples.setdefault(sweep.parameter, {}).update(sweep.samples)
     passing = tuple(dict.fromkeys((*earlier.passing, *fresh.passing)))[:_MOST_PASSING]
     sweeps = tuple(_sweep(name, own) for name, own in samples.items())
-    return Region(sweeps, passing, limit=earlier.limit or fresh.limit)
+    return Region(sweeps, passing, limit=kept_limit(earlier, fresh))
+
+
+def kept_limit(earlier: Region, fresh: Region) -> SizeLimit | None:
+    """Needs rest on a limit, so a more exact one doesn't replace it. One that knows of remainders does."""
+    limits = [each for each in (earlier.limit, fresh.limit) if each]
+    return max(limits, key=lambda each: len(each.spared), default=None)
 
 
 def _sweep(name: str, samples: dict[Value, SampleStatus]) -> Sweep:
@@ -265,6 +285,8 @@ def map_region(
     retester.allow(0.7 * seconds)
     sampler.needs()
     sampler.find_limit()
+    if finding.run.verdict is not Verdict.IMPRECISE:
+        sampler.find_tiles(THOROUGH)
     sampler.glance()
     sampler.find_remainders()
     sampler.look_closely()
@@ -276,13 +298,35 @@ def map_region(
             raise UserError("The time ended before any neighbour had run. Give more with --seconds.")
         out_of_time()
     mapped = replace(finding, region=region if is_whole else _filled_in(region, finding.region))
-    seed = Random(finding.id).getrandbits(32)
-    tallies = []
-    for cases in (cases_inside(mapped, seed), cases_outside(mapped, seed)):
-        retester.allow(0.15 * seconds)
-        statuses = (retester.retest(case).status for case in islice(cases, 4 * _FRESH_CASES))
-        known = list(
-            islice((status for status in statuses if status is not SampleStatus.UNKNOWN), _FRESH_CASES)
-        )
-        tallies.append((known.count(SampleStatus.FAILS), len(known)))
-    return replace(mapped, region=replace(mapped.region, inside=tallies[0], outside=tallies[1]))
+    inside, outside, stated = (
+        _tally(retester, mapped, draw, 0.1 * seconds)
+        for draw in (cases_inside, cases_outside, cases_as_stated)
+    )
+    return replace(mapped, region=replace(mapped.region, inside=inside, outside=outside, stated=stated))
+
+
+def with_sentence_tested(retester: Retester, finding: Finding, seconds: float) -> Finding:
+    """The finding with what a few more samples and fresh cases say of `condition_sentence`."""
+    retester.allow(seconds / 2)
+    sampler = RegionSampler(retester, finding.run)
+    if finding.run.verdict is not Verdict.IMPRECISE and not is_scattered(finding.region.limit):
+        sampler.find_tiles(BRIEF)
+    filled = _filled_in(sampler.region(), finding.region)
+    finding = replace(finding, region=replace(finding.region, sweeps=filled.sweeps, limit=filled.limit))
+    stated = _tally(retester, finding, cases_as_stated, seconds / 2)
+    return replace(finding, region=replace(finding.region, stated=stated))
+
+
+def _tally(
+    retester: Retester, finding: Finding, draw: Callable[[Finding, int], Iterator[Case]], seconds: float
+) -> tuple[int, int]:
+    """How many fresh cases fail, and how many have a verdict. Scattered failures have no region to test."""
+    if is_scattered(finding.region.limit):
+        return 0, 0
+    retester.allow(seconds)
+    target, run = retester.sandbox.environment.target, finding.run
+    cases = islice(draw(finding, Random(finding.id).getrandbits(32)), 4 * _FRESH_CASES)
+    supported = (case for case in cases if stays_inside(target, run.plan, run.case, case))
+    statuses = (retester.retest(case).status for case in supported)
+    known = list(islice((each for each in statuses if each is not SampleStatus.UNKNOWN), _FRESH_CASES))
+    return known.count(SampleStatus.FAILS), len(known)

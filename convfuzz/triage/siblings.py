@@ -11,6 +11,7 @@ from convfuzz.records.run import Run, Verdict
 from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.matching import Known
 from convfuzz.targets.base import OFFERED, Scope
 from convfuzz.triage.confirm import Confirmed, crash_is_costly
 from convfuzz.triage.retest import heavy_job
@@ -57,6 +58,16 @@ def kernels_and_twins(sandbox: Sandbox, run: Run) -> tuple[tuple[str, ...], tupl
     every = sandbox.kernels(run.case, Scope(unlisted=not is_heavy(run.case))) if ours else {}
     twins = tuple(plan for plan, theirs in every.items() if theirs == ours and plan.engine != run.engine)
     return tuple(name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…" for name in ours), twins
+
+
+def runs_kernels_of(sandbox: Sandbox, known: Known, run: Run) -> bool:
+    """Whether a run launches kernels of a finding's family. Where they have no names, its engine decides."""
+    family = sandbox.spec.kind.kernel_family
+    if (ours := family(known.finding.kernels)) and run.plan:
+        kernels = sandbox.kernels(run.pinned, OFFERED).get(run.plan, ())
+        if theirs := family(kernels):
+            return ours == theirs
+    return known.has_engine(run.engine)
 
 
 def engine_behind(sandbox: Sandbox, run: Run) -> Run | None:

@@ -8,6 +8,7 @@ from convfuzz.records.environment import Environment
 from convfuzz.records.fault import Fault, Harm, MarkState
 from convfuzz.records.run import Run
 from convfuzz.targets.registry import kind_of
+from convfuzz.views.layers import layer_lines, layer_record
 from convfuzz.words import counted, some
 
 
@@ -37,6 +38,7 @@ def fault_record(fault: Fault) -> dict[str, Any]:
         "harm": fault.harm.words,
         "best_rank": fault.best_rank,
         "hits": fault.hits.count,
+        "seen_in": list(map(layer_record, fault.seen_in)),
         "plans": fault.plans,
         "ids": fault.ids,
         "state": fault.state,
@@ -47,11 +49,12 @@ def fault_record(fault: Fault) -> dict[str, Any]:
     }
 
 
-def facts(fault: Fault, seen_in: Iterable[Environment]) -> list[tuple[str, list[str]]]:
+def facts(fault: Fault, environments: Iterable[Environment]) -> list[tuple[str, list[str]]]:
     """Headings with their lines. A heading under which nothing is known is left out."""
     smallest, first = fault.smallest, fault.findings[0]
     met = f", {first.met_after:.1f} s into the campaign {first.campaign}" if first.campaign else ""
     rows = {
+        "Layers": layer_lines(fault.seen_in),
         "Offered": [offer_words(fault.target, fault.best_rank)],
         "Recurs": [f"in {smallest.recurred} of {counted(smallest.attempts, 'attempt')}"],
         "Runs first": [str(case) for case in smallest.history],
@@ -65,7 +68,7 @@ def facts(fault: Fault, seen_in: Iterable[Environment]) -> list[tuple[str, list[
         "Findings": finding_lines(fault),
         "Links": link_lines(fault),
         "First met": [time_text(first.found_at) + met, str(first.original)],
-        "Seen in": list(dict.fromkeys(map(environment_text, seen_in))),
+        "Seen in": list(dict.fromkeys(map(environment_text, environments))),
         "Libraries": list(smallest.environment.libraries),
     }
     return [(heading, lines) for heading, lines in rows.items() if any(lines)]

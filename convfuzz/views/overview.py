@@ -71,9 +71,9 @@ class Overview:
         self.faults = [fault for fault in kept if not (fault.suspect_hardware or fault.withdrawn)]
         if self._environments:
             self.faults.sort(key=lambda f: (f.state == "ignored", list(Kind).index(f.kind), self.harm(f)))
-        self._seen_in: defaultdict[str, list[Environment]] = defaultdict(list)
+        self._sighted_in: defaultdict[str, list[Environment]] = defaultdict(list)
         for finding in self.sightings:
-            self._seen_in[finding.id].append(finding.environment)
+            self._sighted_in[finding.id].append(finding.environment)
 
     @cached_property
     def series(self) -> list[Series]:
@@ -147,8 +147,8 @@ class Overview:
         spans = ((row.series.device, row.span) for row in self._history.rows(fault) if row.span)
         return [f"{fault.target} on {device}: {span.words}" for device, span in spans if span.is_telling]
 
-    def seen_in(self, fault: Fault) -> list[Environment]:
-        return [environment for id in fault.ids for environment in self._seen_in[id]]
+    def environments_of(self, fault: Fault) -> list[Environment]:
+        return [environment for id in fault.ids for environment in self._sighted_in[id]]
 
     def record(self, fault: Fault) -> dict[str, Any]:
         return fault_record(fault) | {

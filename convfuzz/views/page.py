@@ -10,6 +10,7 @@ import jinja2
 
 from convfuzz.case.case import shape_text
 from convfuzz.corpus.store import SHIPPED
+from convfuzz.generate.layers.words import layer_sentence
 from convfuzz.history.change import Change, Upgrade
 from convfuzz.records.checkpoint import Checkpoint
 from convfuzz.records.fault import Fault
@@ -169,6 +170,7 @@ def _templates(overview: Overview) -> jinja2.Environment:
         "pictures": pictures,
         "words": titles,
         "next_commands": next_commands,
+        "layer_sentence": layer_sentence,
     }
     templates.globals.update(helpers)
     templates.filters.update(

@@ -9,7 +9,7 @@ from convfuzz.case.axes import parameters
 from convfuzz.records.finding import Finding
 from convfuzz.records.region import SampleStatus
 from convfuzz.records.run import PICTURE_COLUMNS, PICTURE_ROWS, Evidence
-from convfuzz.regions.conditions import value_text
+from convfuzz.regions.rules import value_text
 
 CHART_WIDTH, CHART_HEIGHT = 300, 120
 _MAP_WIDTH, _MAP_HEIGHT, _LARGEST_CELL = 320, 256, 24

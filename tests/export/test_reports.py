@@ -38,7 +38,10 @@ def report_of(tmp_path, id):
 
 def test_a_report_leads_with_its_condition_and_a_case_on_which_the_library_picks_the_plan(tmp_path):
     report = report_of(tmp_path, "43da7c209262")
-    assert re.fullmatch(r"\*\*Fails when .*pad ≥ 1[67] on .*\*\*", report.splitlines()[2])
+    assert re.fullmatch(
+        r"\*\*(Its smallest case needs|The cases that were seen to fail have) .*pad ≥ 1[67] on .*\*\*",
+        report.splitlines()[2],
+    )
     assert "**first choice** for the call below" in report
     assert "doesn't offer" not in report
     assert "compiled with" in report and "`k2=1` blocks `k2=16`" in report

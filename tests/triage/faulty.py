@@ -80,6 +80,33 @@ def drops_a_tail(case, x, w, y):
     convolve(case, x, w, y)
 
 
+def drops_a_partial_tile(case, x, w, y):
+    """Long sums lose their last term, unless they fill whole tiles of 16."""
+    terms = case.x[0] * y[0, 0].size
+    if terms > 40 and terms % 16:
+        y = y.copy()
+        y[(-1, slice(None), *[-1] * case.rank)] = 0
+    convolve(case, x, w, y)
+
+
+def spares_round_channels(case, x, w, y):
+    convolve(case, x, w, y)
+    if case.w[1] > 128 and case.w[1] % 64:
+        y += 1
+
+
+def many_channels_in_one_column(case, x, w, y):
+    convolve(case, x, w, y)
+    if case.w[1] > 20 and case.x[0] * case.x[-1] == 1:
+        y += 1
+
+
+def dilated_groups(case, x, w, y):
+    convolve(case, x, w, y)
+    if case.groups > 1 and max(case.dilation) > 1:
+        y[:, 0] += 1
+
+
 def too_many_images_and_groups(case, x, w, y):
     if case.x[0] * case.groups > 255:
         raise RuntimeError("the grid is too large")

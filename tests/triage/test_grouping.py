@@ -199,8 +199,11 @@ def test_a_case_whose_plainer_neighbours_gave_no_answer_is_not_called_the_plaine
 def test_a_condition_is_said_of_any_axis_if_a_listed_case_has_it_on_another(faults):
     finding = catalog.pick(faults, "7c41cc254456", "").smallest
     turned = finding.run.case.replace(pad_before=(20, 0), pad_after=(20, 0))
-    assert condition_sentence(finding) == "Fails when pad ≥ 16 on the last axis."
-    assert condition_sentence(finding, [turned]) == "Fails when pad ≥ 16 on some axis."
+    assert condition_sentence(finding) == "Its smallest case needs pad ≥ 16 on the last axis."
+    assert (
+        condition_sentence(finding, [turned])
+        == "The cases that were seen to fail have pad ≥ 16 on some axis."
+    )
     assert "others differ" in condition_sentence(finding, [turned.replace(pad_before=1, pad_after=1)])
 
 

@@ -206,7 +206,7 @@ def test_a_fault_that_needs_a_users_tensors_keeps_their_shapes(project, tmp_path
 def test_the_region_knows_remainders_and_products(project, function, line, words):
     (finding,) = project(function).minimize(line)
     assert needs(finding) == words
-    assert condition_sentence(finding, [finding.original]) == f"Fails when {words}."
+    assert condition_sentence(finding, [finding.original]) == f"Its smallest case needs {words}."
 
 
 @pytest.fixture

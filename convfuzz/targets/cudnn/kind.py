@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from convfuzz.gpus import has_nvidia_gpu
 from convfuzz.targets import cuda
-from convfuzz.targets.kernel_names import main_kernel
+from convfuzz.targets.kernel_names import kernel_family, main_kernel
 from convfuzz.targets.published.package import Package
 from convfuzz.targets.published.wheels import Wheels
 from convfuzz.targets.spec import TargetKind, TargetSpec
@@ -45,6 +45,9 @@ class Cudnn(TargetKind):
 
     def main_kernel(self, kernels: tuple[str, ...]) -> str:
         return main_kernel(kernels)
+
+    def kernel_family(self, kernels: tuple[str, ...]) -> str:
+        return kernel_family(kernels)
 
     def is_installed(self) -> bool:
         return has_nvidia_gpu()
