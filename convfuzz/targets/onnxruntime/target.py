@@ -46,8 +46,8 @@ class OnnxRuntimeTarget(GraphTarget):
     def traits(self, case: Case, device: str) -> Traits:
         if case.dtype is DType.BF16:
             raise Unsupported("ONNX Runtime takes no NumPy array of bf16")
-        if case.dtype.integer and case.wtype != DType.U8 and may_saturate(case):
-            raise Unsupported("ONNX Runtime documents that products with such i8 weights may saturate")
+        if case.dtype.integer and not case.dtype == case.wtype == DType.U8 and may_saturate(case):
+            raise Unsupported("ONNX Runtime documents that products of such u8 and i8 values may saturate")
         if device == "cpu":
             return Traits()
         # Another provider hands the node to a library of its own, and doesn't say what that picks.
