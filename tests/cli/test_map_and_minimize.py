@@ -52,7 +52,9 @@ def stored(folder):
 def mapped(folder, seconds):
     said = []
     with Sandbox(resolve(f"{folder / 'mine.py'}:padded")) as sandbox:
-        finding = map_fault(sandbox, str(folder / "convfuzz-corpus"), stored(folder), seconds, said.append)
+        finding, _ = map_fault(
+            sandbox, str(folder / "convfuzz-corpus"), stored(folder), seconds, 0, said.append
+        )
     return finding, " ".join(said)
 
 
@@ -63,7 +65,7 @@ def test_a_map_takes_another_finding_if_the_smallest_passes_here(folder):
     )
     fault = replace(fault, findings=(passing, failing))
     with Sandbox(resolve(f"{folder / 'mine.py'}:padded")) as sandbox:
-        finding = map_fault(sandbox, str(folder / "convfuzz-corpus"), fault, 0, lambda _: None)
+        finding, _ = map_fault(sandbox, str(folder / "convfuzz-corpus"), fault, 0, 0, lambda _: None)
     assert fault.smallest is passing and finding.run.case == failing.run.case
 
 
@@ -130,7 +132,7 @@ def minimized_and_mapped(folder, condition, line):
     kernel = KERNEL.replace("max(case.pad_before) >= {least}", condition)
     (folder / "mine.py").write_text(kernel.format(declines=False))
     said, before = command(["minimize", line, *TARGET], folder).out, stored(folder).smallest
-    (record,) = command(["map", before.id, *TARGET, "--json"], folder).records
+    (record,) = command(["map", before.id, *TARGET, "--json", "--layer-seconds", "0"], folder).records
     assert stored(folder).smallest.signature == before.signature
     return said, record
 

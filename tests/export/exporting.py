@@ -66,7 +66,18 @@ def convfuzz(*arguments):
 def exported(tmp_path, finding, *options):
     """The command's line of JSON. The files are in tmp_path/out."""
     id = store(tmp_path / "corpus", finding)
-    done = convfuzz("export", id, "-o", tmp_path / "out", "--corpus", tmp_path / "corpus", "--json", *options)
+    done = convfuzz(
+        "export",
+        id,
+        "-o",
+        tmp_path / "out",
+        "--corpus",
+        tmp_path / "corpus",
+        "--json",
+        "--layer-seconds",
+        0,
+        *options,
+    )
     assert done.returncode == 0, done.stderr
     (line,) = done.stdout.splitlines()
     return json.loads(line)

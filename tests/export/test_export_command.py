@@ -46,7 +46,7 @@ def test_a_planted_fault_goes_from_a_failing_run_to_a_report_and_a_regression_te
 
 def exported_claim(tmp_path, name, line, **fields):
     finding = claimed(line, target=f"function:{name}", **fields)
-    seen = export(Fault((finding,)), planted(name), tmp_path).seen
+    seen = export(Fault((finding,)), planted(name), tmp_path, layer_seconds=0).seen
     return seen.programs["repro.py"], (tmp_path / "report.md").read_text()
 
 

@@ -134,7 +134,7 @@ def test_a_report_names_no_folder_and_its_program_runs_beside_the_function(tmp_p
     (home / "kernel.py").write_text("def conv(case, x, w, y):\n    raise ValueError(f'no in {__file__}')\n")
     finding = claimed("fwd x=1x1x3 w=1x1x1", "error", "function:kernel:conv")
     finding = replace(finding, run=replace(finding.run, detail="it read /srv/unreleased/table.npy"))
-    export(Fault((finding,)), resolve(f"{home}/kernel.py:conv"), tmp_path / "out")
+    export(Fault((finding,)), resolve(f"{home}/kernel.py:conv"), tmp_path / "out", layer_seconds=0)
     report = (tmp_path / "out" / "report.md").read_text()
     assert "no in …/kernel.py" in report and "…/table.npy" in report
     assert not re.search(f"Falcon|secret|unreleased|{tmp_path.name}", report)
@@ -153,7 +153,7 @@ def test_a_fault_of_the_reorder_is_shown_without_the_convolution(tmp_path, sandb
     finding = minimized(sandbox.spec, "fwd x=1x8x2x4 w=8x1x2x4 groups=8 dtype=i8 plan=jit_uni_int8:avx2", 3)
     if finding is None:
         pytest.skip("needs oneDNN before 3.10, and AVX2")
-    done = export(Fault((finding,)), sandbox.spec, tmp_path, framework_seconds=0)
+    done = export(Fault((finding,)), sandbox.spec, tmp_path, framework_seconds=0, layer_seconds=0)
     report = (tmp_path / "report.md").read_text()
     assert report.splitlines()[0].endswith(", in oneDNN's reorder")
     assert done.seen.step.result.proves and "compensations are wrong" in report
@@ -200,7 +200,16 @@ def test_an_export_on_a_build_without_the_fault_gives_the_command_for_the_one_th
     finding = minimized(resolve("onednn", NEW), "wgrad x=2x1x1 w=1x1x1 ygap=0,1,0", 1)
     id = store(tmp_path / "corpus", finding)
     done = convfuzz(
-        "export", id, "-o", tmp_path / "out", "--torch-seconds", 0, "--corpus", tmp_path / "corpus"
+        "export",
+        id,
+        "-o",
+        tmp_path / "out",
+        "--torch-seconds",
+        0,
+        "--layer-seconds",
+        0,
+        "--corpus",
+        tmp_path / "corpus",
     )
     assert "Don't file it yet" in done.stdout and "Paste" not in done.stdout
     assert re.search(rf"convfuzz export {id} .* --library {re.escape(NEW)}", done.stdout)

@@ -18,7 +18,7 @@ def test_one_module_and_one_registry_entry_make_a_target_whose_faults_export(tmp
     KINDS.append(Small())
     try:
         found = convfuzz("minimize", "fwd x=2x3x20 w=4x3x7", "--target", "small")
-        exported = convfuzz("export", found["id"], "-o", str(tmp_path / "out"))
+        exported = convfuzz("export", found["id"], "-o", str(tmp_path / "out"), "--layer-seconds", "0")
     finally:
         KINDS.pop()
     assert exported["reproducers"]["repro.py"]["fault"] == "failed"

@@ -99,7 +99,7 @@ def test_each_small_exact_shipped_fault_has_short_programs():
 def test_a_crash_keeps_its_plans_traits_so_that_the_mended_function_passes(tmp_path):
     spec = planted("noisy_and_crashing")
     finding = minimized(spec, "fwd x=2x3x5 w=2x3x2 pad=4")
-    export(Fault((finding,)), spec, tmp_path)
+    export(Fault((finding,)), spec, tmp_path, layer_seconds=0)
     for variables, status in (({}, 1), ({"MENDED": "1"}, 0)):
         done = subprocess.run([sys.executable, "repro.py"], cwd=tmp_path, env=os.environ | variables)
         assert done.returncode == status
@@ -116,7 +116,7 @@ def test_a_lost_infinity_fails_only_where_the_plan_promises_to_keep_it(tmp_path,
 @pytest.mark.slow
 def test_the_printed_commands_load_the_build_whose_folders_they_are_given(tmp_path):
     finding = minimized(resolve("onednn", LIBRARY), "wgrad x=2x1x1 w=1x1x1 ygap=0,1,0")
-    export(Fault((finding,)), resolve("onednn", LIBRARY), tmp_path, framework_seconds=0)
+    export(Fault((finding,)), resolve("onednn", LIBRARY), tmp_path, framework_seconds=0, layer_seconds=0)
     report = (tmp_path / "report.md").read_text()
     assert LIBRARY not in report and "reorder" not in report.splitlines()[0]
     folders = toolchain.folders_line(resolve("onednn", LIBRARY), finding.environment)
@@ -137,6 +137,6 @@ def test_a_shipped_fault_exports_programs_that_fail_and_pass_their_controls(tmp_
     options = ["--corpus", "shipped", "--library", LIBRARY, "--json"]
     if '"reproduced"' not in convfuzz("replay", id, *options).stdout:
         pytest.skip("this CPU doesn't have the fault")
-    done = convfuzz("export", id, "-o", tmp_path, "--torch-seconds", 0, *options)
+    done = convfuzz("export", id, "-o", tmp_path, "--torch-seconds", 0, "--layer-seconds", 0, *options)
     for name in ("repro.py", "repro.cpp"):
         assert_proves(json.loads(done.stdout), name)

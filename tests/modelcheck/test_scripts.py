@@ -270,7 +270,7 @@ def assert_named_and_mended(file, layer, direction):
     (row,) = [row for row in done.records if row["status"] == "wrong"]
     assert (done.returncode, row["layer"], row["pass"]) == (1, layer, direction)
     assert row["fault"], done.stderr
-    exported = convfuzz("export", row["fault"], "-o", "report", cwd=file.parent)
+    exported = convfuzz("export", row["fault"], "-o", "report", "--layer-seconds", 0, cwd=file.parent)
     assert exported.returncode == 0, exported.stderr
     file.write_text(row["remedy"] + file.read_text())
     assert runs(file)
