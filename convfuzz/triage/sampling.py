@@ -216,6 +216,7 @@ class RegionSampler:
         if (
             value not in samples
             and neighbour
+            and neighbour != self._case
             and is_affordable(neighbour, self._case)
             and stays_inside(target, plan, self._case, neighbour)
             and (name != "compute" or neighbour.dtype == "f16")

@@ -85,7 +85,7 @@ def test_minimize_stores_a_fault_that_map_can_state(tmp_path):
     assert (done.returncode, fault["case"], fault["verdict"]) == (1, "fwd x=1x1x1 w=1x1x1 pad=3", "wrong")
     assert convfuzz("minimize", fault["id"], *target, cwd=tmp_path).records[0]["id"] == fault["id"]
     assert "--target planted.py:four_faults" in convfuzz("map", fault["id"], cwd=tmp_path).stderr
-    (region,) = convfuzz("map", fault["id"], *target, cwd=tmp_path).records
+    (region,) = convfuzz("map", fault["id"], "--layer-seconds", 0, *target, cwd=tmp_path).records
     assert region["conditions"][0] == "pad ≥ 3 on the last axis"
     assert "Of fresh cases" in convfuzz("show", fault["id"], "--verbose", cwd=tmp_path).stdout
 
