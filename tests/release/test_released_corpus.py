@@ -48,10 +48,15 @@ def test_faults_keep_their_ids_findings_and_marks(folder):
     assert {id: now.get(id) for id in expected("format-2")["faults"]} == expected("format-2")["faults"]
 
 
+# Findings that have since proved to be faults of their own, as CHANGELOG.md says.
+SPLIT_OFF = {"334aa5fc7f8f"}
+
+
 def test_shipped_faults_keep_their_findings_and_marks_and_may_gain_more(folder):
     now = {id: each for each in records(folder, "list", "--corpus", "shipped") for id in each["ids"]}
     for id, (state, *ids) in expected("shipped-2")["faults"].items():
-        assert now[id]["state"] == state and set(ids) <= set(now[id]["ids"])
+        assert now[id]["state"] == state and set(ids) - SPLIT_OFF <= set(now[id]["ids"])
+    assert {now[id]["id"] for id in SPLIT_OFF} == SPLIT_OFF
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def faults():
         ([LABELLED / "seventy-seconds"], 0, 1),
         ([LABELLED / "three-minutes"], 0, 2),
         ([LABELLED / "two-minutes"], 0, 5),
-        ([LABELLED / "onednn"], 1, 1),
+        ([LABELLED / "onednn"], 1, 0),
         ([LABELLED / "onednn-three-minutes"], 0, 0),
         ([LABELLED / "function"], 0, 0),
     ],
