@@ -63,6 +63,10 @@ class TargetKind(ABC):
         """The case that the library really gets, if the target runs this one by way of another."""
         return case
 
+    def runs_as_published(self, case: "Case", is_forward: bool) -> bool:
+        """Whether the users of a published layer get the first choice that `case` names, in this pass."""
+        return True
+
     def main_kernel(self, kernels: tuple[str, ...]) -> str:
         """The family of the GPU kernel that does a plan's sums, from the names of all that it launches."""
         return ""

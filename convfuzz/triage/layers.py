@@ -68,7 +68,9 @@ def having_seen(finding: Finding, runs: Sequence[LayerRun]) -> Finding:
 def layer_run(sandbox: Sandbox, run: Run) -> LayerRun | None:
     """A failing run as that of a published layer, if it is one and its plan is the first choice."""
     layer = layer_of(run.case) if run.rank == 0 else None
-    return LayerRun(layer.model, layer.name, run, sandbox.environment) if layer else None
+    if layer is None or not sandbox.spec.kind.runs_as_published(run.pinned, run.case.op is layer.forward):
+        return None
+    return LayerRun(layer.model, layer.name, run, sandbox.environment)
 
 
 class _Search:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from export.exporting import assert_proves, claimed, exported, minimized, written
@@ -11,10 +12,12 @@ from runtimes import each_runtime, needs_faults_of
 
 from convfuzz import Case
 from convfuzz.export.running import ProgramStatus
-from convfuzz.records.run import Verdict
+from convfuzz.records.plan import Plan
+from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED, Scope
 from convfuzz.targets.registry import resolve
+from convfuzz.triage.layers import layer_run
 
 PLAIN = "fwd x=2x4x6x6 w=4x2x3x3 pad=1 groups=2 fuse=bias"
 
@@ -100,3 +103,17 @@ def test_no_telemetry_opens_a_connection_or_writes_an_id(runtime, program, tmp_p
     assert done.returncode == 0, done.stdout + done.stderr
     assert "AF_INET" not in (tmp_path / "calls").read_text()
     assert not list(home.rglob("*"))
+
+
+@pytest.mark.parametrize(
+    ("op", "plan", "is_claimed"),
+    [
+        ("fwd", "cpu:conv:pads/default", True),
+        ("fwd", "cpu:conv:same-upper/default", False),
+        ("dgrad", "cpu:convtranspose:pads/default", False),
+    ],
+)
+def test_a_published_layer_meets_a_fault_only_as_its_exported_file_would(op, plan, is_claimed):
+    run = Run(Case.parse(f"{op} x=1x64x56x56 w=64x64x3x3 pad=1"), Plan(plan), Verdict.WRONG, rank=0)
+    sandbox = SimpleNamespace(spec=resolve("openvino"), environment=None)
+    assert bool(layer_run(sandbox, run)) == is_claimed

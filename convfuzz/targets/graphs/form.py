@@ -7,7 +7,7 @@ from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType, Fuse, Op
 from convfuzz.oracle.profile import quantum_of
 from convfuzz.records.plan import Plan
-from convfuzz.targets.graphs.padding import PAD_NODE, SPELLINGS, can_spell
+from convfuzz.targets.graphs.padding import PAD_NODE, PADS, SPELLINGS, can_spell
 
 Choices = Mapping[str, tuple[str, ...]]
 """For each setting, its values. The first is the default, which a plan's name leaves out."""
@@ -39,6 +39,11 @@ class Form(NamedTuple):
     def plan(self) -> Plan:
         settings = [f"{name}={value}" for name, value in self.settings] or ["default"]
         return Plan.of(f"{self.device}:{self.operator}:{self.spelling}", *settings)
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether it is what exporters and quantizers write by default."""
+        return self.spelling == PADS and self.operator in (CONV, CONV_TRANSPOSE, QDQ) and not self.settings
 
     def setting(self, name: str) -> str | None:
         """None if it is at its default."""

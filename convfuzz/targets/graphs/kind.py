@@ -9,6 +9,7 @@ from convfuzz.errors import UserError
 from convfuzz.targets.spec import TargetKind, TargetSpec
 
 if TYPE_CHECKING:
+    from convfuzz.case.case import Case
     from convfuzz.targets.promises import Promises
 
 
@@ -28,6 +29,14 @@ class GraphRuntime(TargetKind):
         from convfuzz.targets.graphs.promises import PROMISES
 
         return PROMISES
+
+    def runs_as_published(self, case: "Case", is_forward: bool) -> bool:
+        """A runtime computes no gradients, and PyTorch's exporter states pads."""
+        from convfuzz.records.plan import plan_of
+        from convfuzz.targets.graphs.form import Form
+
+        form = Form.of(plan_of(case))
+        return is_forward and form is not None and form.is_usual
 
     def is_installed(self) -> bool:
         return all(importlib.util.find_spec(package) for package in (self.name, "onnx"))

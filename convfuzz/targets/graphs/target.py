@@ -99,6 +99,7 @@ class GraphTarget(Target):
         )
         named = plan_of(case)
         forms = [form for form in plain_forms(case, device) if not named or form.plan.engine == named.engine]
+        forms = [form for form in forms if form.is_usual or not scope.first]
         if forms and named.knobs:
             forms = [form for form in [forms[0].having(**named.knobs)] if self._has(case, form)]
         elif forms:
