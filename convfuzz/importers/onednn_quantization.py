@@ -11,7 +11,7 @@ from convfuzz.importers.nearest import Nearest
 from convfuzz.importers.records import Note, real
 
 # An argument, a policy or its mask, and maybe a value and a type. A star once meant "given at run time".
-_ENTRY = re.compile(r"(src0?|wei|dst):(\w+)(?::([-+.\d][^:*]*)?\*?)?(?::?([a-z]\w*))?")
+_ENTRY = re.compile(r"(src0?|wei|dst):(\w+)(?::([-+.\d][^:*]*)?\*?)?(?::([a-z]\w*))?")
 _COMMON = ("common", "host_scalar", "0")
 # The masks are those of w's filters, without groups and with them.
 _PER_CHANNEL = ("per_oc", "1", "3")
@@ -44,7 +44,7 @@ def quantized(case: Case, scales: str, zero_points: str, note: Note, nearest: Ne
                 case = case.replace(**{f"{tensors[entry.argument]}{kind}": value})
             except InvalidCase as error:
                 nearest.lacks(f"A case can't have {entry.text[:40]!r}: {error}")
-            is_guessed |= entry.value is None
+            is_guessed |= entry.value is None or not entry.is_common
     if is_guessed:
         note(_STAND_INS)
     return case

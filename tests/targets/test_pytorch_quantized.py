@@ -3,10 +3,12 @@
 import pytest
 
 from convfuzz.case.case import Case
+from convfuzz.records.finding import Failure
 from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import Unsupported
 from convfuzz.targets.registry import resolve
+from convfuzz.triage.investigate import investigate
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 ENGINES = {"x86", "onednn", "fbgemm", "qnnpack"}
@@ -51,6 +53,20 @@ def test_an_engine_is_excused_only_from_what_it_documents_or_refuses(sandbox):
     assert saturating.verdict is Verdict.UNSUPPORTED and "reduce_range" in saturating.detail
     for keys in ("beta=1", "alpha=-1", "out=f32", "wtype=u8", "fuse=bias btype=i32"):
         assert set(verdicts(sandbox, f"{line} {keys}").values()) == {Verdict.UNSUPPORTED}
+
+
+def test_a_table_that_qnnpack_cannot_allocate_is_no_fault(sandbox):
+    line = "dgrad x=1x1x1x1 w=1x1x400000x2 pad=400000:0,1:0 dtype=u8 plan=qnnpack"
+    assert verdicts(sandbox, line) == {"qnnpack": Verdict.INCONCLUSIVE}
+
+
+@pytest.mark.slow
+def test_an_i8_fault_is_minimized_as_the_u8_case_that_pytorch_gets(sandbox):
+    (run,) = sandbox.run(Case.parse("dgrad x=1x3x1 w=2x3x1 dtype=i8 plan=onednn"))
+    if not run.verdict.fails:
+        pytest.skip("this PyTorch gets the case right")
+    finding = investigate(sandbox, Failure(run, sandbox.environment), seconds=20)
+    assert (finding.run.case.dtype, finding.run.case.is_quantized) == ("u8", False)
 
 
 def test_a_pytorch_without_an_engine_says_so(monkeypatch):

@@ -1,6 +1,7 @@
 """PyTorch's quantized engines, each as a plan of an integer case."""
 
 import ctypes
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from convfuzz.targets.pytorch.unsigned import SHIFT
 ENGINES = ("x86", "onednn", "fbgemm", "qnnpack")
 FEATURES = frozenset({"i8", "u8", "dgrad-int8", "scales", "zero-points", "weight-zero"})
 _STATED_LIMIT = re.compile(r"only supports|currently only|doesn't support|not supported", re.IGNORECASE)
+# QNNPACK's table has a pointer for each tap of each output. From this size on, there may be no room for it.
+_LARGE_TABLE_BYTES = 2**30
 
 
 def built_engines() -> list[str]:
@@ -62,7 +65,7 @@ class QuantizedEngine(Runnable):
         stride, padding, dilation, _, output_padding, groups = call.geometry()
         paddings = (padding, output_padding) if call.transposed else (padding,)
         bias = torch.tensor(buffers.array(Role.BIAS).ravel()) if Role.BIAS in case.inputs else None
-        with _translating_errors():
+        with self._translating_errors():
             pack = getattr(torch.ops.quantized, f"{name}_prepack")
             packed = pack(self._weights(buffers), bias, stride, *paddings, dilation, groups)
             convolve = getattr(torch.ops.quantized, name + "_relu" * fuses_relu)
@@ -74,6 +77,20 @@ class QuantizedEngine(Runnable):
         if values.shape != result.shape:
             raise Refused(f"its result has the shape {tuple(values.shape)}")
         result[...] = values.numpy().astype(np.int16) - self._shift
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        """An engine offers nothing beforehand, so a limit that its error states is no fault."""
+        try:
+            with translating_errors(), warnings.catch_warnings(action="ignore", category=UserWarning):
+                yield
+        except Refused as refusal:
+            if _STATED_LIMIT.search(str(refusal)):
+                raise Unsupported(str(refusal)) from None
+            # PyTorch turns each status of QNNPACK into the same assertion, also that for lack of memory.
+            if self.plan == "qnnpack" and (size := _table_bytes(self._call)) >= _LARGE_TABLE_BYTES:
+                raise MemoryError(f"QNNPACK failed where it needs a table of {size:,} bytes") from None
+            raise
 
     def _scale_and_zero(self, role: Role) -> tuple[float, int]:
         case = self._call.case
@@ -102,13 +119,9 @@ def _has_channel_values(case: Case) -> bool:
     return max(len(case.wscale), len(case.wzero)) > 1
 
 
-@contextmanager
-def _translating_errors() -> Iterator[None]:
-    """An engine offers nothing beforehand, so a limit that its error states is no fault."""
-    try:
-        with translating_errors(), warnings.catch_warnings(action="ignore", category=UserWarning):
-            yield
-    except Refused as refusal:
-        if _STATED_LIMIT.search(str(refusal)):
-            raise Unsupported(str(refusal)) from None
-        raise
+def _table_bytes(call: Call) -> int:
+    """A transposed convolution also computes the uneven part of the padding, which is then cut off."""
+    case = call.case
+    axes = zip(case.x[2:], case.pad_before, case.pad_after, strict=True)
+    outputs = [size + abs(before - after) for size, before, after in axes] if call.transposed else case.y[2:]
+    return 8 * case.x[0] * case.groups * math.prod(outputs) * math.prod(case.w[2:])
