@@ -51,7 +51,7 @@ def descriptions(page: str) -> dict[str, str]:
 
 def _headline(censuses: Sequence[Census]) -> str:
     counts = {_newest_name(each): each.count(each.newest) for each in censuses}
-    serious = ", ".join(f"{count.serious} in {name}" for name, count in counts.items())
+    serious = ", ".join(f"{count.serious} in {name}" for name, count in counts.items() if count.serious)
     errors = ", ".join(f"{count.errors} in {name}" for name, count in counts.items() if count.errors)
     return (
         f"- convfuzz comes with [faults that give wrong values, memory errors or crashes]({PAGE}): {serious}."
@@ -61,7 +61,9 @@ def _headline(censuses: Sequence[Census]) -> str:
 
 def _newest_name(census: Census) -> str:
     name = kind_of(census.target).title
-    return f"{name} {census.newest}" + f" (`{census.target}`)" * (name.lower() != census.target)
+    return f"{name} {census.newest}" + f" (`{census.target}`)" * (
+        name.lower().replace(" ", "") != census.target
+    )
 
 
 def _counts(rows: Iterable[tuple[object, Count]]) -> str:
