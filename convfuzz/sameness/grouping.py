@@ -51,9 +51,10 @@ class Grouping:
         self._refused: dict[tuple[str, str], Link] = {}
         self._count = 0
         oldest_first = sorted(findings, key=lambda each: (each.found_at, each.id))
-        flaky = {finding.id for finding in oldest_first if finding.flaky}
+        # A flaky finding may pass by luck, and a plan that hands its cases on by choosing another engine.
+        unsure = {each.id for each in oldest_first if each.flaky or each.run.plan.traits.delegates}
         for replay in replays:
-            if replay.outcome in (Outcome.PASSES, Outcome.FAILS) and replay.finding not in flaky:
+            if replay.outcome in (Outcome.PASSES, Outcome.FAILS) and replay.finding not in unsure:
                 self._group_of(replay.finding).replays[replay.environment.id] = replay
         for link in sorted(words, key=lambda link: (link.at, link.joins), reverse=True):
             if link.joins:
