@@ -241,3 +241,14 @@ def test_comparisons_grow_no_faster_than_the_findings(faults, monkeypatch):
         assert len(grouped(replace(first, run=run) for run in runs)) == count
         counts.append(len(compared))
     assert counts[1] < 2.3 * counts[0]
+
+
+def test_a_legacy_algo_that_passes_on_a_new_build_splits_no_fault():
+    """It may only have handed its case to another engine."""
+    shipped = Corpus.open("shipped")
+    on_algo, on_engine = "4241359c9b4f", "6910c973ee7c"
+    outcomes = {
+        each.finding: each.outcome for each in shipped.replays() if each.environment.version == "9.29.0"
+    }
+    assert (outcomes[on_algo].fails, outcomes[on_engine].fails) == (False, True)
+    assert catalog.grouping(shipped).are_one(on_algo, on_engine)
