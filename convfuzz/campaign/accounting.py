@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from convfuzz.account import Account, Entry, Fate
 from convfuzz.campaign.messages import WorkerSetup
 from convfuzz.records.run import Run, Verdict
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.messages import JobResult
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.spec import TargetSpec
@@ -40,7 +39,7 @@ class Accountant:
             return False
         baseline = self._sandbox_of(self._baseline)
         regressed = spared_by(baseline, run) is not None
-        if is_heavy(run.case):
+        if run.case.is_heavy:
             baseline.restart()  # Gives its share of the GPU's memory back.
         self._regressed[bucket] += regressed
         return regressed

@@ -20,7 +20,6 @@ from convfuzz.case.case import Case
 from convfuzz.errors import UserError
 from convfuzz.records.environment import Environment
 from convfuzz.records.finding import Finding
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.targets.spec import TargetSpec
@@ -104,7 +103,7 @@ class Worker:
                 sandbox, task.failure, known, task.seconds, admits, self._shipped, minimizes=task.minimizes
             )
             is_stored = isinstance(outcome, Finding) and outcome.id in self._findings
-            if (is_stored or not task.minimizes) and not is_heavy(run.case):
+            if (is_stored or not task.minimizes) and not run.case.is_heavy:
                 # Explaining a small case takes less time than a restart, and leaves little memory behind.
                 to_clear = []
             elif outcome is UNRECOGNIZED or (isinstance(outcome, Finding) and not outcome.history):

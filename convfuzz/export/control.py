@@ -13,7 +13,6 @@ from convfuzz.records.finding import Finding
 from convfuzz.records.plan import plan_of
 from convfuzz.records.run import Verdict
 from convfuzz.regions.conditions import condition_sentence
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
 
@@ -83,7 +82,7 @@ def _neighbours(case: Case) -> Iterator[Case]:
 
     A giant may lie far past its limit, and each try takes seconds, so its sizes are halved.
     """
-    values, giant = parameters(case), is_heavy(case)
+    values, giant = parameters(case), case.is_heavy
     sizes = {name: int(value) for name, value in values.items() if name not in CHOICES and name != "rank"}
     changes: list[Parameters] = [
         {name: value // 2 if giant else value - 1} for name, value in sizes.items() if value > 0

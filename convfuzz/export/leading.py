@@ -12,7 +12,6 @@ from convfuzz.records.finding import Finding
 from convfuzz.records.plan import Plan
 from convfuzz.records.region import Region
 from convfuzz.records.run import Run, Verdict, by_rank
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.standing import promises_of
 from convfuzz.targets.base import OFFERED
@@ -66,7 +65,7 @@ def confirmed_lead(fault: Fault, sandbox: Sandbox) -> Lead:
 
 
 def _with_its_sentence_tested(finding: Finding, sandbox: Sandbox) -> Finding:
-    if not finding.region.sweeps or is_heavy(finding.run.case):
+    if not finding.region.sweeps or finding.run.case.is_heavy:
         return finding
     retester = Retester(sandbox, finding.run, tries=3 if finding.flaky else 1)
     if not retester.rerun().same:
@@ -87,7 +86,7 @@ def _candidates(fault: Fault, stored: Lead) -> Iterator[tuple[Finding, Run]]:
     """A corpus may know that the library picks a failing plan, and hold only the original of that case."""
     yield stored.stored, stored.finding.run
     alone = [each for each in fault.findings if not each.history and each.run.plan]
-    originals = [each for each in alone if each.original != each.run.pinned and not is_heavy(each.original)]
+    originals = [each for each in alone if each.original != each.run.pinned and not each.original.is_heavy]
     originals.sort(key=lambda each: (each.best_rank != fault.best_rank, each.original.work))
     for finding in originals[:_MOST_ORIGINALS]:
         plan = Plan(finding.original.plan or finding.run.plan, finding.run.plan.traits)
@@ -127,7 +126,7 @@ def _completed(lead: Lead, sandbox: Sandbox) -> Lead:
     kernels, twins = kernels_and_twins(sandbox, run)
     agreeing = stored.agreeing
     if run.case != stored.run.case:
-        costly = run.verdict is Verdict.HANG or is_heavy(run.case)
+        costly = run.verdict is Verdict.HANG or run.case.is_heavy
         others = [] if costly else sorted(sandbox.run(run.case, OFFERED, patience=1.0), key=by_rank)
         agreeing = tuple(each.plan for each in others if each.verdict is Verdict.PASS)
     # Only the smallest case's neighbours are known to pass, and only on its engine.

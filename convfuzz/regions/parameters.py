@@ -33,11 +33,6 @@ def choices(case: Case, name: str) -> tuple[Value, ...]:
     return tuple(dict.fromkeys((*CHOICES[name], *kin)))
 
 
-def is_heavy(case: Case) -> bool:
-    """Whether a tensor is so large that each try takes seconds. Every giant is heavy."""
-    return case.is_heavy
-
-
 def is_affordable(neighbour: Case, case: Case) -> bool:
     """Whether a neighbour of `case` is cheap enough to try. One with less stride can be far larger."""
     return neighbour.work <= max(_WORK_GROWTH * case.work, _WORK_FLOOR)

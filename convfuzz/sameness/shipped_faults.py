@@ -9,7 +9,6 @@ from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
 from convfuzz.records.link import Link, LinkSource
 from convfuzz.records.run import Run
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.sameness.grouping import joining_keys
 from convfuzz.sameness.links import spans_engines
 from convfuzz.sameness.matching import Known, Matcher
@@ -53,7 +52,7 @@ class ShippedFaults:
         alike = [each for each in self._matcher(target).on_engine(run) if symptom(each.run) == symptom(run)]
         values = values_by_need(run.case) if alike else {}
         return any(
-            is_heavy(each.run.case) == is_heavy(run.case)
+            each.run.case.is_heavy == run.case.is_heavy
             and all(any(values[name]) for name in RARE if name in each.needs)
             for each in alike
         )

@@ -9,7 +9,6 @@ from convfuzz.case.case import Case
 from convfuzz.oracle.bounds import on_integers
 from convfuzz.oracle.element import expected_at
 from convfuzz.records.run import Cause, Run, Verdict
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED
 from convfuzz.triage.retest import run_after
@@ -82,7 +81,7 @@ def presume(sandbox: Sandbox, run: Run) -> Confirmed | None:
     """
     if run.verdict.fatal:
         return Confirmed(run, 0, 0, presumed=True) if run.plan and run.verdict is Verdict.CRASH else None
-    tries, seen = 1 if is_heavy(run.case) else _RELIABLE_TRIES, list[Run]()
+    tries, seen = 1 if run.case.is_heavy else _RELIABLE_TRIES, list[Run]()
     while len(seen) < tries:
         if (again := _failing(sandbox.run(run.pinned, OFFERED), run)) is None or again.verdict.fatal:
             return None
@@ -112,8 +111,8 @@ def _recurrence(
     unrun: list[Run] = []
     # Each try at a hang takes a whole deadline if it recurs, and was slow if it doesn't.
     hang = run.verdict is Verdict.HANG
-    most = 1 if hang else _RELIABLE_TRIES if history or is_heavy(run.case) else FLAKY_TRIES
-    costly = crash_is_costly(sandbox, run) or is_heavy(run.case)
+    most = 1 if hang else _RELIABLE_TRIES if history or run.case.is_heavy else FLAKY_TRIES
+    costly = crash_is_costly(sandbox, run) or run.case.is_heavy
     enough = _COSTLY_TRIES if costly else _RELIABLE_TRIES
     while attempts < most and len(unrun) < _MOST_UNRUN and not len(seen) == attempts >= enough:
         fresh = history or not attempts

@@ -7,7 +7,7 @@ from convfuzz.case.case import Case
 from convfuzz.records.finding import Finding
 from convfuzz.records.link import Link
 from convfuzz.records.run import Verdict
-from convfuzz.regions.parameters import fitted, is_heavy
+from convfuzz.regions.parameters import fitted
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
 from convfuzz.sameness.needs import values_by_need
@@ -25,7 +25,7 @@ def links_of(
     Two separate causes leave the case between theirs passing. One cause whose parameters trade off doesn't.
     """
     ours, run = Known(finding), finding.run
-    if finding.history or is_heavy(run.case) or run.verdict is Verdict.IMPRECISE:
+    if finding.history or run.case.is_heavy or run.verdict is Verdict.IMPRECISE:
         return ()
     alike = (each for each in known if (each.run.case.op, each.run.verdict) == (run.case.op, run.verdict))
     others = [

@@ -8,7 +8,6 @@ from convfuzz.case.kinds import DataKind
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.kind import Kind
 from convfuzz.records.run import Run, Verdict, best_rank, by_rank
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
 from convfuzz.sameness.needs import values_by_need
@@ -227,7 +226,7 @@ def _shrink(retester: Retester, admits: CaseFilter) -> list[Run]:
     if crash_is_costly(retester.sandbox, retester.followed) and not plan.traits.compiled:
         build_up(stages[-1].pinned.replace(seed=0), lambda case: still_fails(case, 1))
     minimize(stages[-1].pinned, lambda case: still_fails(case, 1))
-    if not is_heavy(stages[-1].case):
+    if not stages[-1].case.is_heavy:
         minimize(stages[-1].pinned, lambda case: still_fails(case, SEEDS))
     # The lowest seed that shows it, so that equal faults get equal lines.
     for seed in range(min(stages[-1].case.seed, 2 * SEEDS)):

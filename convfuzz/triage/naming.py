@@ -4,7 +4,6 @@ from collections import Counter
 
 from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.run import Run, Verdict
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.triage.confirm import crash_is_costly
@@ -35,7 +34,7 @@ class ShippedNamer:
         if id := self.explaining(run):
             return id
         sandbox, bucket = self._sandbox, (run.case.op, run.engine, run.verdict)
-        is_slow = run.verdict is Verdict.HANG or is_heavy(run.case) or crash_is_costly(sandbox, run)
+        is_slow = run.verdict is Verdict.HANG or run.case.is_heavy or crash_is_costly(sandbox, run)
         is_likely = on_any_engine or self._shipped.is_familiar(sandbox.environment.target, run)
         if is_slow or not is_likely or self._minimized[bucket] >= _MOST_MINIMIZED:
             return None

@@ -11,7 +11,6 @@ from convfuzz.records.link import Link
 from convfuzz.records.plan import plan_of
 from convfuzz.records.region import Region
 from convfuzz.records.run import Run, Verdict, best_rank
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known, Matcher
 from convfuzz.sameness.shipped_faults import ShippedFaults, as_part_of
@@ -125,7 +124,7 @@ class Recognizer:
         if (region := self._region(known, smallest)) is None:
             return None
         confirmed = Confirmed(smallest, shipped.recurred, shipped.attempts, shipped.history)
-        siblings, agreeing = ((), ()) if is_heavy(smallest.case) else other_plans(sandbox, confirmed, region)
+        siblings, agreeing = ((), ()) if smallest.case.is_heavy else other_plans(sandbox, confirmed, region)
         kernels, twins = kernels_and_twins(sandbox, smallest)
         finding = Finding(
             smallest,
@@ -153,7 +152,7 @@ class Recognizer:
         On an engine that was never seen to have the fault, a neighbour must be seen to pass.
         """
         region, retester = known.finding.region, Retester(self._sandbox, smallest, known.finding.history)
-        neighbours = list(_neighbours(known, smallest))[: 1 if is_heavy(smallest.case) else None]
+        neighbours = list(_neighbours(known, smallest))[: 1 if smallest.case.is_heavy else None]
         by_chance = smallest.verdict is Verdict.IMPRECISE or known.finding.flaky or known.is_scattered
         passing: list[Case] = []
         for neighbour in neighbours:
@@ -179,7 +178,7 @@ def _on(run: Run, case: Case) -> Run:
 
 def _is_affordable(finding: Finding, run: Run) -> bool:
     """A shipped giant is run only for a giant's failure, which shows that there is room for one."""
-    return is_heavy(run.case) or not is_heavy(finding.run.case)
+    return run.case.is_heavy or not finding.run.case.is_heavy
 
 
 def _smallest_cases(known: Known, run: Run) -> list[Case]:

@@ -7,7 +7,6 @@ from convfuzz.case.case import Case
 from convfuzz.records.finding import Finding
 from convfuzz.records.replay import Outcome, Replay
 from convfuzz.records.run import Run, Verdict, best_rank
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
@@ -51,7 +50,7 @@ def replay_finding(sandbox: Sandbox, finding: Finding, others: Sequence[Finding]
             else:
                 continue
             seen = dict.fromkeys(own_passed, Outcome.PASSES) | {case: Outcome.FAILS}
-            if not (finding.original in seen or is_heavy(finding.original) or run.verdict is Verdict.HANG):
+            if not (finding.original in seen or finding.original.is_heavy or run.verdict is Verdict.HANG):
                 seen[finding.original] = outcome_on(sandbox, finding.original)
             return replace(
                 found,
@@ -133,7 +132,7 @@ def _recurrence(sandbox: Sandbox, finding: Finding, run: Run, *, was_fresh: bool
 
 def _offered_ranks(sandbox: Sandbox, finding: Finding, failing: Run) -> list[int | None]:
     """The places of the plans that fail so on the case on which the library was seen to pick one."""
-    if finding.history or finding.best_rank is None or is_heavy(failing.case):
+    if finding.history or finding.best_rank is None or failing.case.is_heavy:
         return []
     case = (finding.picked or failing).case
     (result,) = sandbox.run_many([Job(case, OFFERED)])

@@ -11,7 +11,6 @@ from convfuzz.case.kinds import DataKind
 from convfuzz.records.plan import plan_of
 from convfuzz.records.region import SampleStatus
 from convfuzz.records.run import Run, Verdict, by_rank
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner import deadline
 from convfuzz.runner.messages import Job, Pace
 from convfuzz.runner.sandbox import Sandbox
@@ -93,7 +92,7 @@ class Retester:
         if is_refused and self.followed.rank is not None and case.plan:
             case = case.replace(plan=plan_of(case).engine)
             first = self._once(case)
-        if case.data_kind not in _RANDOM_DATA or is_heavy(case):
+        if case.data_kind not in _RANDOM_DATA or case.is_heavy:
             return first
         for seed in [seed for seed in range(seeds) if seed != case.seed][: seeds - 1]:
             if not self._may_be_luck(first):

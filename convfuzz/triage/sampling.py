@@ -17,7 +17,7 @@ from convfuzz.records.run import Run, Verdict
 from convfuzz.regions.conditions import Condition, sampled
 from convfuzz.regions.fresh import cases_as_stated, cases_inside, cases_outside
 from convfuzz.regions.measures import MEASURES, factors, fitting_limit, in_one_factor, is_scattered, reaching
-from convfuzz.regions.parameters import choices, fitted, is_affordable, is_heavy, unusual
+from convfuzz.regions.parameters import choices, fitted, is_affordable, unusual
 from convfuzz.regions.rules import MODULI
 from convfuzz.sameness.standing import stays_inside
 from convfuzz.targets.base import OFFERED
@@ -55,7 +55,7 @@ class RegionSampler:
 
     def _always_passes(self, case: Case) -> bool:
         """A later build that fails such a case raises an alarm, so the pass mustn't be luck."""
-        if is_heavy(case) or self._retester.followed.plan.traits.compiled:
+        if case.is_heavy or self._retester.followed.plan.traits.compiled:
             return True
         runs = self._retester.sandbox.run(case, OFFERED, repeats=FREQUENT_TRIES)
         return not any(run.verdict.fails for run in runs)
@@ -68,7 +68,7 @@ class RegionSampler:
             self._sample("layout", "nchw" if self._case.layout == "nhwc" else "nhwc")
         self.needs()
         # On a GPU, each failing neighbour of a crash costs a restart, so `map` is left to look at those.
-        costly = is_heavy(self._case) or crash_is_costly(self._retester.sandbox, run)
+        costly = self._case.is_heavy or crash_is_costly(self._retester.sandbox, run)
         by_chance = run.verdict is Verdict.IMPRECISE
         if not by_chance:
             self.find_limit()
@@ -108,7 +108,7 @@ class RegionSampler:
 
     def find_tiles(self, tries: int) -> None:
         """Looks for sizes above the smallest case's that pass, and then for what tells them from the rest."""
-        if self._case.data_kind is DataKind.FILE or is_heavy(self._case):
+        if self._case.data_kind is DataKind.FILE or self._case.is_heavy:
             return
         tiles = TileSampler(self._retester, self._case)
         if tiles.look_nearby(whole_tile=tries == THOROUGH):
@@ -118,7 +118,7 @@ class RegionSampler:
     def narrow_limit(self) -> None:
         """Bisects between the products that were seen to pass and to fail. A giant's tries take too long."""
         limit = self._limit
-        if limit is None or limit.fails - limit.passes <= 1 or limit.spared or is_heavy(self._case):
+        if limit is None or limit.fails - limit.passes <= 1 or limit.spared or self._case.is_heavy:
             return
         if (found := in_one_factor(limit, self._case)) is None:
             return
@@ -154,7 +154,7 @@ class RegionSampler:
 
     def _statuses(self, changes: list[Parameters]) -> dict[Case, SampleStatus]:
         """Another symptom says nothing of this limit, but in a giant, where a wrapped offset shows in any."""
-        giant = is_heavy(self._case)
+        giant = self._case.is_heavy
         telling = (SampleStatus.PASSES, SampleStatus.FAILS) if giant else (SampleStatus.PASSES,)
         cases = filter(None, (fitted(self._case, each) for each in changes))
         retests = {case: self._retester.retest(case, _SEEDS) for case in cases}

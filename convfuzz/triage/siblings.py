@@ -8,7 +8,6 @@ from convfuzz.case.kinds import FLOATS, DataKind
 from convfuzz.records.plan import Plan
 from convfuzz.records.region import Region
 from convfuzz.records.run import Run, Verdict
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
@@ -28,7 +27,7 @@ def other_plans(
     run = final.run
     if final.history or run.verdict is Verdict.HANG:
         return (), ()
-    cases, giant = [run.case], is_heavy(run.case)
+    cases, giant = [run.case], run.case.is_heavy
     # On a GPU each crash costs a restart, and would cost one for each type.
     crashes = crash_is_costly(sandbox, run)
     if not (giant or crashes) and run.case.dtype in FLOATS and run.case.data_kind is not DataKind.FILE:
@@ -55,7 +54,7 @@ def other_plans(
 def kernels_and_twins(sandbox: Sandbox, run: Run) -> tuple[tuple[str, ...], tuple[Plan, ...]]:
     """The kernels that the run launches, and the plans of other engines that launch just those."""
     ours = sandbox.kernels(run.pinned, OFFERED).get(run.plan, ()) if run.plan else ()
-    every = sandbox.kernels(run.case, Scope(unlisted=not is_heavy(run.case))) if ours else {}
+    every = sandbox.kernels(run.case, Scope(unlisted=not run.case.is_heavy)) if ours else {}
     twins = tuple(plan for plan, theirs in every.items() if theirs == ours and plan.engine != run.engine)
     return tuple(name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…" for name in ours), twins
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from convfuzz.records.finding import Finding
 from convfuzz.records.link import Link
 from convfuzz.records.run import Run, Verdict
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
 from convfuzz.sameness.signing import signature_of
@@ -30,7 +29,7 @@ def spread(
     """Another build's finding like this one, with a failing run of a case that passed on that build."""
     here, signature = sandbox.environment, signature_of(Known(finding))
     # A fault that showed in each of its first tries may still be flaky, and one miss here would excuse it.
-    least = 1 if is_heavy(finding.run.case) or finding.history else FREQUENT_TRIES
+    least = 1 if finding.run.case.is_heavy or finding.history else FREQUENT_TRIES
     tries = max(Confirmed(finding.run, finding.recurred, finding.attempts).tries, least)
     retester = Retester(sandbox, finding.run, finding.history, tries, seconds)
     for earlier in known:

@@ -10,7 +10,6 @@ from convfuzz import Case
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.records.fault import Fault
-from convfuzz.regions.parameters import is_heavy
 from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.triage.recognize import Recognizer
 
@@ -37,7 +36,7 @@ def test_an_older_corpus_names_the_shipped_fault_with_the_same_cause(campaign):
 
 def test_a_shipped_giant_is_not_run_for_an_ordinary_failure():
     shipped = catalog.shipped_faults()
-    giant = next(each for fault in shipped.faults for each in fault.findings if is_heavy(each.run.case))
+    giant = next(each for fault in shipped.faults for each in fault.findings if each.run.case.is_heavy)
     small = replace(giant, run=replace(giant.run, case=Case.parse("fwd x=1x1x1 w=1x1x1")), links=())
     cannot_run = SimpleNamespace(environment=giant.environment)
     only_the_giant = SimpleNamespace(shown_to_be=shipped.shown_to_be, alike=lambda _: [giant])
