@@ -54,15 +54,15 @@ def test_the_reproducer_passes_what_the_runtime_gets_right(runtime, tmp_path):
 @pytest.mark.slow
 @each_runtime
 def test_quantized_graphs_and_their_reproducers_pass_unless_the_data_may_saturate(runtime, tmp_path):
-    layer = "fwd x=1x2x2x2 w=3x2x1x2 pad=0,1 dtype=u8 xzero=113"
-    scaled = f"{layer} fuse=bias btype=i32 xscale=0.5 yscale=0.125 yzero=9"
-    finding = claimed(f"{scaled} wscale=0.25,0.5,1 plan=cpu:qdq:pads/weights=float", target=runtime)
+    layer = "fwd x=1x8x5x5 w=8x8x3x3 pad=1 dtype=u8 xzero=113"
+    scaled = f"{layer} fuse=bias btype=i32 xscale=0.1 yscale=0.02 yzero=9"
+    finding = claimed(f"{scaled} wscale=0.2,0.4,0.1 plan=cpu:qdq:pads/weights=float", target=runtime)
     control = Case.parse(f"{layer} out=i32 wtype=u8 wzero=128 plan=cpu:convinteger:pads/zero=input")
     with Sandbox(resolve(runtime)) as sandbox:
         for case in (
             finding.original,
             control,
-            Case.parse(f"{scaled} wscale=0.25 plan=cpu:qlinearconv:pads"),
+            Case.parse(f"{scaled} wscale=0.2 plan=cpu:qlinearconv:pads"),
         ):
             assert [run.verdict for run in sandbox.run(case, OFFERED)] == [Verdict.PASS]
         (run,) = sandbox.run(Case.parse(f"{layer} data=const:127").replace(dtype="i8", xzero=0), OFFERED)

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import onnx.parser
 import onnxruntime
 
 from convfuzz.case.case import Case
@@ -16,9 +17,11 @@ from convfuzz.targets.onnxruntime.settings import LEVELS
 from convfuzz.targets.pairs import may_saturate
 from convfuzz.targets.transforms import possible_algorithm
 
+_CPU = "CPUExecutionProvider"
 # It sends a model's inputs to a server.
 _REMOTE = "AzureExecutionProvider"
 _FATAL_ONLY = 4
+_PROBE = '<ir_version: 8, opset_import: ["" : 17]> probe (float[1] x) => (float[1] y) { y = Relu (x) }'
 # An error starts with its code, and may name a node, a source line and a C++ function before its cause.
 _PREAMBLE = re.compile(
     r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned .*?Status Message: "
@@ -32,7 +35,11 @@ class OnnxRuntimeTarget(GraphTarget):
     def __init__(self) -> None:
         onnxruntime.set_default_logger_severity(_FATAL_ONLY)
         local = [each for each in reversed(onnxruntime.get_available_providers()) if each != _REMOTE]
-        self._providers = {each.removesuffix("ExecutionProvider").lower(): each for each in local}
+        self._providers = {
+            each.removesuffix("ExecutionProvider").lower(): each
+            for each in local
+            if each == _CPU or _starts(each)
+        }
 
     def versions(self) -> dict[str, str]:
         return {"version": str(onnxruntime.__version__)}
@@ -55,21 +62,30 @@ class OnnxRuntimeTarget(GraphTarget):
         return Traits(possible_algorithm(case), tf32=narrows, down_converts=narrows)
 
     def session(self, model: bytes, case: Case, form: Form) -> Session:
-        provider = self._providers[form.device]
-        session = _session(model, provider, form.setting("level") or "all", case.threads)
-        if provider not in session.get_providers():
-            del self._providers[form.device]
-            raise Unsupported(f"{provider} doesn't start on this machine")
+        session = _session(model, self._providers[form.device], form.setting("level") or "all", case.threads)
         return lambda inputs: session.run(None, inputs)[0]
 
     def read(self, file: str) -> None:
-        _session(file, self._providers["cpu"], "none", 1)
+        _session(file, _CPU, "none", 1)
 
     def translated(self, error: Exception) -> Exception:
         if not (type(error).__module__.startswith("onnxruntime") or isinstance(error, RuntimeError)):
             return error
         words = " ".join(_PREAMBLE.sub("", str(error)).split())[:400]
         return Unsupported(words) if type(error).__name__ == "NotImplemented" else Refused(words)
+
+
+def _starts(provider: str) -> bool:
+    """A build lists its providers whether or not this machine has their libraries and devices."""
+    try:
+        return (
+            provider
+            in _session(
+                onnx.parser.parse_model(_PROBE).SerializeToString(), provider, "none", 1
+            ).get_providers()
+        )
+    except Exception:
+        return False
 
 
 def _session(model: bytes | str, provider: str, level: str, threads: int) -> Any:
