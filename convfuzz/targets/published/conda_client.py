@@ -6,6 +6,7 @@ install CHANNEL SPEC FOLDER    makes FOLDER an environment with that package, an
 
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -45,4 +46,7 @@ if __name__ == "__main__":
     try:
         asyncio.run({"list": list_versions, "install": install}[action](channel, spec, Path(folder)))
     except Exception as error:  # py-rattler's errors have no class in common.
-        sys.exit(str(error))
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    # Its threads may still call into Python, which kills the process if the interpreter is shutting down.
+    os._exit(0)
