@@ -109,7 +109,7 @@ def test_too_few_cases_are_no_clean_night(tmp_path):
 
 def test_a_marked_fault_that_comes_back_in_a_newer_build_counts_once(tmp_path):
     (fault,) = night(tmp_path, every_tenth_is_wrong, "9.1").faults
-    mark(Corpus.open(str(tmp_path), write=True), fault, MarkState.KNOWN, None, None)
+    mark(Corpus.open(str(tmp_path), write=True), [fault.id], MarkState.KNOWN, None, None)
     assert ending(night(tmp_path, every_tenth_is_wrong, "9.2")).status == 0
     replay_as_fixed(tmp_path, "9.3", "cudnn")
     assert ending(night(tmp_path, every_tenth_is_wrong, "9.4")) == (

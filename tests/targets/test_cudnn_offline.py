@@ -24,6 +24,7 @@ from convfuzz.records.plan import Plan
 from convfuzz.targets.base import EVERY_ENGINE, OFFERED, Scope, Unsupported
 from convfuzz.targets.cudnn import constants
 from convfuzz.targets.cudnn.promises import PROMISES
+from convfuzz.targets.cudnn.target import CudnnTarget
 
 BUILDS = [folder for folder in os.environ.get("CONVFUZZ_TEST_CUDNN_BUILDS", "").split(os.pathsep) if folder]
 pytestmark = pytest.mark.skipif(not BUILDS, reason="needs cuDNN's wheels in CONVFUZZ_TEST_CUDNN_BUILDS")
@@ -175,7 +176,21 @@ def test_no_key_of_the_case_is_left_untested():
     keys = {field.name for field in dataclasses.fields(Case)}
     # cuDNN is never told these: they choose the data, the plans that may run, or a CPU's threads.
     untold = {"data", "density", "seed", "tf32", "threads"}
-    assert {key for key in keys if len({getattr(case, key) for case in cases}) == 1} <= untold
+    # A case that sets one of these is refused.
+    refused = {"xscale", "wscale", "yscale", "xzero", "wzero", "yzero", "wtype", "btype"}
+    assert {key for key in keys if len({getattr(case, key) for case in cases}) == 1} <= untold | refused
+    for setting in (
+        "xscale=2",
+        "wscale=2",
+        "yscale=2",
+        "xzero=1",
+        "wzero=1",
+        "yzero=1",
+        "wtype=u8",
+        "btype=i32",
+    ):
+        with pytest.raises(Unsupported):
+            CudnnTarget(None).require_taken(Case.parse(f"fwd x=1x1x1 w=1x1x1 dtype=i8 fuse=bias {setting}"))
 
 
 @pytest.mark.parametrize("op", ["fwd", "dgrad", "wgrad"])
