@@ -4,7 +4,7 @@ Smaller values are tried from the bottom up, so that most tries pass: a try that
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations, pairwise, permutations
 
 from convfuzz.case.axes import (
@@ -34,6 +34,7 @@ _CHOOSE_THE_PLAN = ("rank", "dtype", "out", "wtype", "compute", "layout", "fuse"
 _LAST_RUNG = 66
 # Bisecting this many values takes no more tries than guessing does.
 _FEW = 16
+# A giant's limit is mostly a power of two of a tensor's size, and no more than this many below it.
 _GIANT_POWERS = 3
 _STEPS = (4096, 512, 64, 32, 16, 8, 4, 3, 2)
 
@@ -149,24 +150,23 @@ class _Shrinker:
             if passed < count < high:
                 passed, high = (passed, count) if self.attempt(make(count)) else (count, high)
 
+        def narrow_around(guesses: Iterable[int]) -> None:
+            for guess in guesses:
+                narrow(guess)
+                narrow(high - 1 if high == guess else passed)
+
         # A giant fails for its size, so if one less passes, every other try would take long and pass too.
         if giant := start.is_heavy:
             narrow(high - 1)
-            # Its limit is mostly a power of two of a tensor's size, and not far below.
             for _ in range(_GIANT_POWERS):
-                for guess in crossings(make, passed, high):
-                    narrow(guess)
-                    narrow(high - 1 if high == guess else passed)
+                narrow_around(crossings(make, passed, high))
         for rung in ladder(passed + 1, min(high, _LAST_RUNG)) if not giant else ():
             narrow(rung)
         while high > 4 * (passed + 1):
             narrow(max(passed + 1, math.isqrt((passed + 1) * high)))
         # Limits lie at a power of two, of this count or of a tensor's size.
         if high - passed > _FEW:
-            guesses = [*crossings(make, passed, high), *ladder(passed + 1, high)]
-            for guess in guesses:
-                narrow(guess)
-                narrow(high - 1 if high == guess else passed)
+            narrow_around([*crossings(make, passed, high), *ladder(passed + 1, high)])
         while high - passed > 1:
             narrow((passed + high) // 2)
         if giant and _FEW < high < abs(value) and (short := make(passed)):
