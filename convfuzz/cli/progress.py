@@ -139,10 +139,8 @@ class Progress:
 
 
 def _searched(figures: dict[str, Any]) -> str:
-    return (
-        f"{counted(figures['cases'], 'case')}, {counted(figures['runs'], 'run')} "
-        f"({figures['runs_per_second']:,}/s), {counted(figures['reached'], '(pass, engine) pair')}"
-    )
+    runs = f"{counted(figures['runs'], 'run')} ({figures['runs_per_second']:,}/s)"
+    return f"{counted(figures['cases'], 'case')}, {runs}"
 
 
 def _found(figures: dict[str, Any]) -> str:

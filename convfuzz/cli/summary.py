@@ -1,11 +1,11 @@
 """A campaign's last words, and its last line of JSON."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from convfuzz.account import Ending
 from convfuzz.campaign.driver import first_met
+from convfuzz.campaign.state import Coverage
 from convfuzz.cli.output import Output
 from convfuzz.cli.progress import MIB
 from convfuzz.commands.campaign_result import CampaignResult
@@ -17,7 +17,7 @@ from convfuzz.records.kind import Kind
 from convfuzz.records.run import Verdict
 from convfuzz.views.coverage import coverage_lines, coverage_record, outlook
 from convfuzz.views.facts import fault_record, harm_words, shipped_words
-from convfuzz.views.titles import change_words
+from convfuzz.views.titles import change_words, headline
 from convfuzz.words import counted, one_line, some
 
 # Without --verbose, so many faults are spelled out, which leaves the summary on one screen.
@@ -51,7 +51,7 @@ class Summary:
         record = self._record(driver_memory)
         if self._upgrade:
             output.say(f"\n{self._upgrade.words}", "bold")
-        self._say_faults(output, len(self._faults) if verbose else _MOST_FAULTS)
+        self._say_faults(output, verbose)
         self._say_search(output, record)
         if verbose:
             self._say_details(output, record)
@@ -120,15 +120,9 @@ class Summary:
         }
 
     def _say_search(self, output: Output, record: dict[str, Any]) -> None:
-        rate = record["runs"] / max(record["search_seconds"], 1e-3)
-        output.say(
-            f"\n{counted(record['cases'], 'case')} and {counted(record['runs'], 'run')} in "
-            f"{record['seconds']:.1f} s ({rate:,.0f} runs/s in {record['search_seconds']:.1f} s of search).",
-            "bold",
-        )
+        output.say(f"\n{counted(record['cases'], 'case')} ran in {record['seconds']:.0f} s.", "bold")
         for each in self._state.coverage.values():
-            verdicts = ", ".join(f"{count:,} {name}" for name, count in each.verdicts.most_common())
-            output.say(f"{each.label}: {verdicts or 'no runs'}.")
+            output.say(f"{each.label}: {_runs_words(each)}.")
             if each.ranges.remaining and self._state.options.cases:
                 output.say(f"    It ran {each.cases:,} of the {self._state.options.cases:,} cases.")
         if self._state.stalls:
@@ -139,7 +133,11 @@ class Summary:
             output.say(advice)
 
     def _say_details(self, output: Output, record: dict[str, Any]) -> None:
-        output.say(f"Reached {counted(record['reached'], '(pass, engine) pair')}.")
+        rate = record["runs"] / max(record["search_seconds"], 1e-3)
+        output.say(f"Speed: {rate:,.0f} runs/s in {record['search_seconds']:.1f} s of search.")
+        for each in self._state.coverage.values():
+            verdicts = ", ".join(f"{count:,} {name}" for name, count in each.verdicts.most_common())
+            output.say(f"Verdicts of {each.label}: {verdicts or 'none'}.")
         for line in coverage_lines(self._state):
             output.say(line)
         output.say(f"Inconclusive: {record['inconclusive_share']:.1%} of the runs.")
@@ -153,25 +151,30 @@ class Summary:
             f"Peak memory: driver {record['peak_driver_mib']} MiB, sandbox {record['peak_sandbox_mib']} MiB."
         )
 
-    def _say_group(self, output: Output, noun: str, faults: Sequence[Fault], room: int) -> None:
+    def _say_group(
+        self, output: Output, heading: str, faults: Sequence[Fault], room: int, verbose: bool
+    ) -> None:
         """Spells out as many faults as there is `room` for, and names the rest."""
-        kinds = Counter(fault.kind for fault in faults)
-        of_kinds = ", ".join(counted(count, kind.replace("-", " ")) for kind, count in kinds.items())
-        labels = list(filter(None, map(self._result.label, faults)))
-        back = " or back" * ("back" in labels)
-        new = f" ({of_kinds}), {len(labels):,} new{back} in this corpus:" if faults else "."
-        output.say(f"{counted(len(faults), noun)}{new}", "bold")
+        output.say(f"{heading}:", "bold")
         for fault in faults[:room]:
-            self._say_fault(output, fault)
+            self._say_fault(output, fault, verbose)
         if rest := [fault.id for fault in faults[room:]]:
             output.say(f"{'Also ' * bool(room)}{some(rest, _MOST_IDS, ', ')}")
 
-    def _say_faults(self, output: Output, room: int) -> None:
-        has_shipped = catalog.shipped_faults().of_target(self._state.options.target).faults
+    def _say_faults(self, output: Output, verbose: bool) -> None:
+        room = len(self._faults) if verbose else _MOST_FAULTS
+        unshipped, shipped = self._unshipped, self._shipped
         output.say()
-        self._say_group(output, "unshipped fault" if has_shipped else "fault", self._unshipped, room)
-        if self._shipped:
-            self._say_group(output, "shipped fault", self._shipped, max(0, room - len(self._unshipped)))
+        if not self._faults:
+            output.say(f"No fault was {'confirmed' if self._pending or self._suspects else 'found'}.", "bold")
+        if unshipped:
+            has_shipped = catalog.shipped_faults().of_target(self._state.options.target).faults
+            heading = counted(len(unshipped), "fault") + " that convfuzz doesn't ship" * bool(has_shipped)
+            self._say_group(output, heading, unshipped, room, verbose)
+        if shipped:
+            heading = f"{counted(len(shipped), 'known fault')} that convfuzz ships"
+            heading += "" if unshipped else ", and no other"
+            self._say_group(output, heading, shipped, max(0, room - len(unshipped)), verbose)
         if ids := [fault.id for fault in self._unmet_regressions]:
             regressions = counted(len(ids), "regression")
             output.say(
@@ -183,25 +186,27 @@ class Summary:
         for fault in self._suspects:
             unit = fault.smallest.environment.unit
             node = self._campaign.scheduler.nodes.get(unit)
-            self._say_fault(output, fault, f"GPU {unit} on {node}" if node else f"GPU {unit}")
+            self._say_fault(output, fault, verbose, f"GPU {unit} on {node}" if node else f"GPU {unit}")
         if self._pending:
             output.say(
                 f"Pending: {counted(self._pending, 'failing run')}, not yet confirmed or minimized.", "yellow"
             )
 
-    def _say_fault(self, output: Output, fault: Fault, *more: str) -> None:
+    def _say_fault(self, output: Output, fault: Fault, verbose: bool, *more: str) -> None:
         label = self._result.label(fault)
+        label += " to this corpus" if fault.known and label == "new" else ""
         notes = [
-            shipped_words(fault),
             label if fault.known else label.upper() or "seen before",
             change_words(self._result.change(fault)),
             "" if fault.kind is Kind.DEFECT else fault.kind,
             harm_words(fault.target, self._result.harm(fault)),
-            counted(fault.hits.count, "hit"),
-            f"met at {first_met(self._state, fault):.1f} s",
             "" if fault.state is MarkState.OPEN else f"marked {fault.state}",
+            *more,
         ]
-        output.say(f"{fault.id}  {fault.verdict} ({'; '.join(filter(None, [*notes, *more]))})")
+        if verbose:
+            met = f"met at {first_met(self._state, fault):.1f} s"
+            notes += [shipped_words(fault), counted(fault.hits.count, "hit"), met]
+        output.say(f"{fault.id}  {headline(fault)} ({'; '.join(filter(None, notes))})")
         for layer in fault.seen_in[:1]:
             output.say(f"    {layer_sentence(layer)}")
         output.say(f"    {fault.smallest.run.pinned}")
@@ -233,3 +238,12 @@ class Summary:
         elif not self._unshipped and self._state.options.cases is None:
             commands.append((f"{resume} --time 10m", "search for longer"))
         return commands
+
+
+def _runs_words(coverage: Coverage) -> str:
+    """Such as "1,475 runs were right and 3 failed, on 130 kernels". A kernel is one pass of an engine."""
+    right = coverage.verdicts[Verdict.PASS]
+    failed = sum(count for verdict, count in coverage.verdicts.items() if Verdict(verdict).fails)
+    words = f"{counted(right, 'run')} {'was' if right == 1 else 'were'} right"
+    words += f" and {failed:,} failed" if failed else ""
+    return words + (f", on {len(coverage.reached):,} kernels" if len(coverage.reached) > 1 else "")

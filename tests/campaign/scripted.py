@@ -160,14 +160,14 @@ class Driver:
         self.campaign = Campaign(self.state, self.corpus, farm, self, clock=lambda: farm.now)
         self.notices, self.announced = [], []
 
-    def run(self):
+    def run(self, verbose=False):
         """Returns the last line of JSON, with the exit status."""
         began = now()
         self.campaign.run()
         output, result = Output(), CampaignResult(self.campaign, self.corpus, began)
         records = []
         output.record = records.append
-        Summary(result, result.settle(Account(), None, (), None), "", "", "").say(output, 0)
+        Summary(result, result.settle(Account(), None, (), None), "", "", "").say(output, 0, verbose)
         return records[-1]
 
     def die_at_write(self, number):

@@ -302,6 +302,17 @@ def test_one_worker_goes_on_searching_while_new_failures_keep_coming(tmp_path, m
     assert summary["cases"] > 0.4 * 60 / 0.3
 
 
+def test_the_summary_is_a_few_plain_lines_and_verbose_has_the_rest(tmp_path, capsys):
+    Driver(tmp_path / "brief", ScriptedFarm(every_tenth_is_wrong, gpu()), cases=20).run()
+    brief = capsys.readouterr().out.partition("Next:")[0]
+    Driver(tmp_path / "full", ScriptedFarm(every_tenth_is_wrong, gpu()), cases=20).run(verbose=True)
+    full = capsys.readouterr().out
+    assert len(brief.strip().splitlines()) == 6
+    assert "gives wrong values" in brief and "38 runs were right and 2 failed" in brief
+    for detail in ("runs/s", "38 pass, 2 wrong", "2 hits", "met at", "Peak memory"):
+        assert detail in full and detail not in brief
+
+
 def test_the_live_line_says_whether_a_fault_is_new(tmp_path, capsys):
     for words in ("(new)", "(seen before)"):
         driver = Driver(tmp_path, ScriptedFarm(every_tenth_is_wrong, gpu()), cases=20)

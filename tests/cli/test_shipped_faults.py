@@ -67,7 +67,7 @@ def known(summary):
 def test_a_shipped_fault_is_stored_as_this_builds_and_fails_the_campaign_until_it_is_marked(library):
     summary, minimized = library.search("2", [PADDED, PADDED.replace("13", "9")])
     assert (known(summary), minimized, summary["status"], summary["unshipped"]) == ([library.known], 0, 1, 0)
-    assert "0 unshipped faults.\n1 shipped fault" in library.done.err
+    assert "\n1 known fault that convfuzz ships, and no other:\n" in library.done.err
     (listed,) = library("list", "--json").records
     assert (listed["known"], listed["hits"]) == (library.known, 2)
     assert listed["environment"].startswith("versioned 2")
@@ -92,7 +92,7 @@ def test_a_second_fault_in_a_shipped_ones_region_is_found_and_leads_the_summary(
     (second,) = (fault for fault in summary["met"] if not fault["known"])
     assert "stride=3" in second["case"] and "pad" not in second["case"]
     assert summary["coverage"]["unshipped_at"] == [pytest.approx(second["met_after"], abs=0.1)]
-    assert f"\n1 unshipped fault (1 defect), 1 new in this corpus:\n{second['id']}" in library.done.err
+    assert f"\n1 fault that convfuzz doesn't ship:\n{second['id']}" in library.done.err
     assert summary["next"][0] == f"convfuzz show {second['id']}"
 
 
