@@ -45,7 +45,7 @@ from convfuzz.targets.cudnn.library import open_library
 from convfuzz.targets.registry import kind_of
 
 H200 = Path(__file__).parents[1] / "tests/targets/h200.json"
-# These give about the pace that docs/benchmarks.md has for a default campaign.
+# These give about the pace that docs/internals/benchmarks.md has for a default campaign.
 WORKERS, BATCH = 7, 32
 CASE_SECONDS, RUN_SECONDS, CRASH_SECONDS = 0.015, 0.0018, 2.0
 
