@@ -76,10 +76,9 @@ def test_shipping_adds_the_chosen_rows_without_folders_and_keeps_descriptions(fi
     checkout = tmp_path / "checkout"
     shipped = Corpus.open(str(checkout / "corpus"), write=True)
     shipped.add_findings([first])
-    (checkout / "docs").mkdir()
+    shutil.copytree(ROOT / fault_page.LIBRARY_PAGES, checkout / fault_page.LIBRARY_PAGES)
     for name in (fault_page.PAGE, fault_page.README):
         shutil.copy(ROOT / name, checkout / name)
-    page = checkout / fault_page.PAGE
 
     def run_tool(*arguments):
         ship.main([*arguments, "--checkout", str(checkout)])
@@ -90,8 +89,7 @@ def test_shipping_adds_the_chosen_rows_without_folders_and_keeps_descriptions(fi
     assert f"{second.id} has a new row" in run_tool(source.location, second.id[:6])
     assert "2 in cuDNN 99.0." in (checkout / fault_page.README).read_text()
     assert run_tool(source.location, second.id, "--replays") == "Added nothing\n"
-    written = fault_page.descriptions((ROOT / fault_page.PAGE).read_text())
-    assert fault_page.descriptions(page.read_text())[first.id] == written[first.id]
+    assert fault_page.descriptions(checkout)[first.id] == fault_page.descriptions(ROOT)[first.id]
     assert catalog.find(shipped, second.id).smallest.run.detail == "see log.txt" and not shipped.marks()
     assert "ann" not in str([each.environment for each in shipped.findings()] + shipped.replays())
 

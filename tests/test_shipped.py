@@ -16,7 +16,7 @@ from convfuzz.regions.conditions import describe
 from convfuzz.targets.registry import KINDS
 
 ROOT = Path(__file__).parents[1]
-MANUAL = (ROOT / "docs/faults.md").read_text()
+MANUAL = "".join(page.read_text() for page in (ROOT / "docs/faults.md", *(ROOT / "docs/faults").iterdir()))
 
 
 @pytest.fixture(scope="module")

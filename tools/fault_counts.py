@@ -87,9 +87,14 @@ class Census:
         states = [(class_of(each), self.state(each, version)) for each in self.faults if not each.withdrawn]
         failing = Counter(each for each, state in states if state is State.FAILS)
         serious, errors = failing[Class.SERIOUS], failing[Class.ERROR]
-        passing = sum(state is State.PASSES for _, state in states)
+        passing = len(self.passing(version))
         lesser, undecided = failing.total() - serious - errors, len(states) - failing.total() - passing
         return Count(serious, errors, lesser, passing, undecided)
+
+    def passing(self, version: Version) -> list[str]:
+        """The ids of the faults that this version is seen not to have."""
+        faults = (each for each in self.faults if not each.withdrawn)
+        return [each.id for each in faults if self.state(each, version) is State.PASSES]
 
     def state(self, fault: Fault, version: Version) -> State:
         by_finding = [

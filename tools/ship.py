@@ -3,7 +3,7 @@
 ship.py CORPUS ID...      these faults, with their hits, links and replays
 ship.py CORPUS --replays  its replays of the findings that are shipped
 ship.py CORPUS --mapped   its newer regions and published layers of the findings that are shipped
-ship.py                   only rewrites docs/faults.md and the README
+ship.py                   only rewrites the fault pages and the README
 """
 
 import argparse
@@ -102,13 +102,14 @@ def ship(
 
 
 def rewrite(root: Path) -> None:
-    before = fault_page.descriptions((root / fault_page.PAGE).read_text())
-    texts = fault_page.rewritten(root)
-    for name, text in texts.items():
+    before = fault_page.descriptions(root)
+    for name, text in fault_page.rewritten(root).items():
         (root / name).write_text(text)
-    after = fault_page.descriptions(texts[fault_page.PAGE])
+    after = fault_page.descriptions(root)
     for id in sorted(after.keys() - before.keys()):
-        print(f"{id} has a new row in {fault_page.PAGE}. Describe it there; for now it says: {after[id]}")
+        print(
+            f"{id} has a new row in {fault_page.LIBRARY_PAGES}/. Describe it there; for now it says: {after[id]}"
+        )
     for id in sorted(before.keys() - after.keys()):
         print(f"{id} is now part of another fault, and its row is gone. It said: {before[id]}")
 
