@@ -4,7 +4,10 @@ import hashlib
 import importlib.metadata
 import io
 import json
+import os
 import platform
+import re
+import subprocess
 import sys
 import tarfile
 import zipfile
@@ -14,7 +17,8 @@ import pytest
 
 from convfuzz.errors import UserError
 from convfuzz.targets.published import fetcher
-from convfuzz.targets.published.cache import cache_folder
+from convfuzz.targets.published.cache import cache_folder, cached, cached_build
+from convfuzz.targets.published.wheels import unpack
 from convfuzz.targets.registry import published_versions, resolve, resolve_baseline
 
 VERSIONS = ["8.9.7.29", "9.1.0.70", "9.14.0.9", "9.14.0.64", "9.9.0.52"]
@@ -93,6 +97,41 @@ def test_a_version_is_fetched_once_and_then_needs_no_pip(wheels, monkeypatch, ca
     assert str(cache_folder()) in capsys.readouterr().err
     forbid_fetching(monkeypatch)
     assert resolve("cudnn", " cuDNN-cu12 == 9.14.* ") == resolve_baseline(spec, spec.published) == spec
+
+
+def test_a_quiet_pip_still_lists_the_versions(wheels, monkeypatch):
+    monkeypatch.setenv("PIP_QUIET", "2")
+    assert published_versions(resolve("cudnn").kind, "cudnn-cu12")[-1] == "9.14.0.64"
+
+
+def test_what_a_killed_fetch_left_is_removed_and_a_running_ones_is_not(wheels):
+    killed = "import os\nfrom convfuzz.targets.published.cache import cached_build\n"
+    subprocess.run([sys.executable, "-c", killed + "cached_build('a', lambda _: os.kill(os.getpid(), 9))"])
+    (left,) = cache_folder().iterdir()
+    recent, old = (cache_folder() / f".fetching-another-host@{pid}@x" for pid in (2**23, 1))
+    recent.mkdir()
+    old.mkdir()
+    os.utime(old, (0, 0))
+
+    def make(build):
+        assert not left.exists()
+        cached("another command's")
+        build.mkdir()
+
+    assert {cached_build("b", make), recent} == set(cache_folder().iterdir())
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("cut")])
+def test_a_damaged_cache_names_its_folder(wheels, damage):
+    wheel = write_wheel(wheels, "nvidia-cudnn-cu13", "9.19.0.56", "nvidia/cudnn/lib/libcudnn.so.9")
+    by_version = unpack(wheel).rename(cache_folder() / "nvidia-cudnn-cu13-9.19.0.56")
+    for library, folder in ((wheel, unpack(wheel)), ("cudnn-cu13==9.19", by_version)):
+        assert resolve(None, library).library == str(folder)
+        damage(folder / "nvidia/cudnn/lib/libcudnn.so.9")
+        with pytest.raises(
+            UserError, match=f"{re.escape(str(folder))} is damaged: .*libcudnn.so.9.* Delete it"
+        ):
+            resolve(None, library)
 
 
 def test_a_version_that_does_not_exist_lists_those_that_load_in_order(wheels):

@@ -19,7 +19,8 @@ def run_python(*arguments: str, doing: str, scratch: Path | None = None) -> tupl
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        env=os.environ | ({"TMPDIR": str(scratch)} if scratch else {}),
+        # pip's list of versions is its output, which a user's setting of `quiet` would silence.
+        env=os.environ | {"PIP_QUIET": "0"} | ({"TMPDIR": str(scratch)} if scratch else {}),
     ) as process:
         try:
             while True:

@@ -7,6 +7,7 @@ from packaging.specifiers import Specifier
 from packaging.version import Version
 
 from convfuzz.errors import UserError
+from convfuzz.targets.published.cache import require_whole
 from convfuzz.targets.published.fetcher import tell
 from convfuzz.targets.published.package import Package, Unlisted
 
@@ -37,6 +38,7 @@ class Series:
     def fetch(self, wanted: str) -> tuple[str, Path]:
         """The newest version that starts as `wanted` does, and its folder. One at hand needs no network."""
         if version := _newest(self._at_hand, wanted):
+            require_whole(self._at_hand[version])
             return version, self._at_hand[version]
         found, problems = set(self._at_hand), []
         for package in self._packages:

@@ -1,4 +1,4 @@
-"""Builds that a library's makers publish as wheels. The user's own pip fetches them."""
+"""Builds that a library's makers publish as wheels. pip fetches them, with the user's settings for it."""
 
 import importlib.metadata
 import re
@@ -84,7 +84,7 @@ def _extract(wheel: Path, build: Path) -> None:
 
 
 def _pip(*arguments: str, doing: str, scratch: Path | None = None) -> tuple[int, str]:
-    quiet = ("--disable-pip-version-check", "--no-input")
+    quiet = ("--disable-pip-version-check", "--no-input", "--no-color")
     return fetcher.run_python("-m", "pip", *arguments, *quiet, doing=doing, scratch=scratch)
 
 
