@@ -6,9 +6,11 @@ import secrets
 import sysconfig
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from convfuzz.errors import UserError
 from convfuzz.farm.loading import QUIET, first_line, import_ray
+from convfuzz.gpus import visible_devices
 
 # The releases in which strace showed that `stay_on_loopback` works. To add one, run tests/farm/test_rays.py
 # with it in CONVFUZZ_TEST_RAYS, and with NEWEST raised: that traces it where nothing can get out.
@@ -67,8 +69,11 @@ def start(folder: Path) -> None:
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     stay_on_loopback()
     try:
-        import_ray().init(
+        ray = import_ray()
+        ray.init(
             address="local",
+            num_cpus=_usable_cores(ray),
+            num_gpus=_named_slices() or None,
             include_dashboard=False,
             resources={"TPU": 0},  # Counting TPUs asks a metadata host too.
             object_store_memory=_OBJECT_STORE_BYTES,
@@ -77,6 +82,17 @@ def start(folder: Path) -> None:
         )
     except Exception as error:
         raise UserError(f"Ray doesn't start here: {first_line(error)}.") from None
+
+
+def _usable_cores(ray: Any) -> int:
+    """Ray knows a container's quota, but not the affinity with which Slurm or taskset confines a job."""
+    within_quota = ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)
+    return max(1, min(int(within_quota), len(os.sched_getaffinity(0))))
+
+
+def _named_slices() -> int:
+    """How many MIG slices the job was given. Ray would count their GPU once, and use only the first."""
+    return sum(each.startswith("MIG-") for each in visible_devices())
 
 
 def _unsure(version: str) -> str:

@@ -18,7 +18,8 @@ from convfuzz.errors import UserError
 from convfuzz.farm.actor import RemoteWorker
 from convfuzz.farm.messages import Halt, PickledAnswer, PoolEvent, PoolSettings, Submit
 from convfuzz.farm.settings import silence_seconds
-from convfuzz.farm.slots import Slots, slots, smallest_gpu_bytes
+from convfuzz.farm.slots import Slots, slots
+from convfuzz.gpus import smallest_gpu_bytes
 
 _POLL_SECONDS = 1.0
 # A node whose workers die this often each, with no task done in between, is left out.

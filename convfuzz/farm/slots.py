@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from convfuzz.gpus import gpu_sizes
-
 # More processes than this on one GPU only take turns with each other.
 MOST_PER_GPU = 14
 # For the driver and Ray's own processes.
@@ -52,8 +50,3 @@ def slots(
 
 def _share(amount: float, workers: int) -> float:
     return min(1.0, math.floor(amount * _GRAIN / workers) / _GRAIN)
-
-
-def smallest_gpu_bytes() -> int | None:
-    """The memory of this machine's smallest GPU."""
-    return min(filter(None, gpu_sizes()), default=None)

@@ -1,5 +1,6 @@
 """How the Ray that `run` starts for itself begins and ends. Each way leaves no process and no folder."""
 
+import os
 import shutil
 import signal
 import tempfile
@@ -37,10 +38,11 @@ def fake_ray(folder, version="2.61.0", node=SOUND_NODE, cluster=False):
     private = folder / "ray" / "_private"
     private.mkdir(parents=True)
     (folder / "ray" / "__init__.py").write_text(
-        f"from ray._private import ray_constants\n__version__ = {version!r}\n"
+        f"from ray._private import ray_constants, utils\n__version__ = {version!r}\n"
         "def init(**_):\n    raise OSError('gcs_server is missing')\n"
     )
     (private / "ray_constants.py").write_text(f"ENABLE_RAY_CLUSTER = {cluster}\n")
+    (private / "utils.py").write_text("def get_num_cpus(**_):\n    return 1\n")
     (private / "node.py").write_text(node)
 
 
@@ -97,6 +99,18 @@ def test_sigterm_to_every_process_of_a_job_still_gives_a_summary(tmp_path):
         signal_all(family(run.process), psutil.Process.terminate)
         assert run.wait() == 130
     assert (run.summary["cases"], run.summary["faults"]) == (run.stored(), 0)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_job_that_may_use_one_core_gets_one_worker(tmp_path):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        run = finished("run", PLAIN, "--target", "example", "--time", "7s", cwd=tmp_path)
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert {each["workers"] for each in run.records if each["event"] == "progress"} == {1}
 
 
 @pytest.mark.slow
