@@ -5,13 +5,24 @@ TIME ?= 60s
 # The newest Ray that `convfuzz run` starts by itself. To join a cluster, name its version: RAY=ray==2.55.0.
 RAY ?= ray<2.62
 
+# The version of a package that the venv has, by the name of its wheel.
+installed = $(patsubst $(1)-%.dist-info,%,$(notdir $(wildcard $(VENV)/lib/python*/site-packages/$(1)-[0-9]*.dist-info)))
+
 # The newest CUDA that the driver runs, as nvidia-smi's banner states it. Empty without an NVIDIA GPU.
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9][0-9]*\).*/\1/p' | head -n 1)
-CUDA_EXTRA := $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && echo cuda13 || echo cuda12))
+DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9][0-9]*\).*/\1/p' | head -n 1)
+# CUDA 13 dropped the GPUs before compute capability 7.5.
+OLD_GPU := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([1-6]\.|7\.[0-4])')
+# A venv keeps the CUDA of its cuDNN, since the wheels for 12 and 13 write the same files.
+CUDA := $(if $(DRIVER),$(firstword \
+	$(if $(call installed,nvidia_cudnn_cu13),13) \
+	$(if $(call installed,nvidia_cudnn_cu12)$(OLD_GPU)$(filter 11 12,$(DRIVER)),12) \
+	13))
+# A PyTorch that the venv has stays. It is named, since pip keeps only to the pins of what it is asked for.
+TORCH := $(addprefix torch==,$(call installed,torch))
 
 empty :=
 comma := ,
-WANTED := $(strip $(CUDA_EXTRA) $(subst $(comma), ,$(EXTRAS)))
+WANTED := $(strip $(addprefix cuda,$(CUDA)) $(filter-out $(if $(TORCH),torch),$(subst $(comma), ,$(EXTRAS))))
 # A stamp's name lists its extras, so that asking for another installs again.
 stamp = $(VENV)/installed+$(subst $(empty) ,+,$(strip $(1) $(WANTED)))
 
@@ -40,5 +51,5 @@ $(VENV)/bin/pip:
 $(call stamp): ASKED := $(WANTED)
 $(call stamp,dev): ASKED := $(strip dev $(WANTED))
 $(call stamp) $(call stamp,dev): pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install -q --disable-pip-version-check '$(RAY)' -e '.$(if $(ASKED),[$(subst $(empty) ,$(comma),$(ASKED))])'
+	$(VENV)/bin/pip install -q --disable-pip-version-check '$(RAY)' $(TORCH) -e '.$(if $(ASKED),[$(subst $(empty) ,$(comma),$(ASKED))])'
 	@touch $@

@@ -5,7 +5,13 @@ from convfuzz.cli.output import Output
 from convfuzz.commands.doctor import State, ending, examine
 from convfuzz.targets.registry import resolve
 
-_STYLES = {State.OK: "", State.ABSENT: "yellow", State.FAILED: "bold red", State.BROKEN: "bold red"}
+_STYLES = {
+    State.OK: "",
+    State.ABSENT: "yellow",
+    State.MIXED: "bold red",
+    State.FAILED: "bold red",
+    State.BROKEN: "bold red",
+}
 
 
 def command(

@@ -27,6 +27,7 @@ from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets import registry
 from convfuzz.targets.base import OFFERED
+from convfuzz.targets.gpu_wheels import mixture
 from convfuzz.targets.spec import TargetSpec
 
 # Ordinary cases for each pass. A failure here points at the installation, not at a corner of the library.
@@ -43,6 +44,8 @@ class State(StrEnum):
     OK = "ok"
     ABSENT = "absent"
     """Campaigns can do without it."""
+    MIXED = "mixed"
+    """Wheels overwrite each other's files. A target that doesn't load for that is broken too."""
     FAILED = "failed"
     """A self-check did."""
     BROKEN = "broken"
@@ -64,6 +67,8 @@ def examine(chosen: TargetSpec, corpus: str, *, alone: bool) -> Iterator[Item]:
     yield Item("python", State.OK, f"{platform.python_version()} at {sys.executable}")
     yield _ray()
     yield from _gpus()
+    if words := mixture():
+        yield Item("wheels", State.MIXED, words)
     with ThreadPoolExecutor() as pool:
         for items in pool.map(lambda spec: _target(spec, spec is chosen), [chosen, *others]):
             yield from items
@@ -89,7 +94,7 @@ def _ray() -> Item:
     try:
         version = importlib.metadata.version("ray")
     except importlib.metadata.PackageNotFoundError:
-        return Item("ray", State.BROKEN, "Campaigns need it. In the checkout, run: pip install .")
+        return Item("ray", State.BROKEN, "Campaigns need it. Run: pip install ray")
     if problem := version_problem(version):
         return Item("ray", State.BROKEN, problem)
     return Item("ray", State.OK, version)

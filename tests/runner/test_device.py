@@ -21,6 +21,7 @@ from convfuzz.records.plan import Algorithm, Plan, Traits
 from convfuzz.runner.lane import Launch, MemoryBudget
 from convfuzz.runner.status import SharedStatus
 from convfuzz.targets.base import Runnable
+from convfuzz.targets.cuda import stream_at
 
 pytestmark = pytest.mark.gpu
 
@@ -202,7 +203,7 @@ def test_launches_on_other_streams_start_after_the_poisoning_and_end_before_the_
     def write_after(cycles):
         def action(buffers):
             streams.append(buffers.launch_stream)
-            with cupy.cuda.ExternalStream(buffers.launch_stream):
+            with stream_at(buffers.launch_stream):
                 delay((1,), (1,), (cycles,))
                 buffers.array(case.result)[...] = right
 

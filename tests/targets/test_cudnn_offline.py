@@ -370,7 +370,12 @@ def test_a_jit_build_lists_its_engines_unasked_and_borrows_none(tmp_path, monkey
     jit.mkdir(parents=True)
     for part in ("", "_graph", "_engines_runtime_compiled"):
         shutil.copy(full / f"libcudnn{part}.so.9", jit)
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(full))
+    # A newer build loads the Tensor IR engines wherever it finds them, and is then refused as a mixture.
+    (others := tmp_path / "others").mkdir()
+    for part in full.glob("libcudnn*"):
+        if "tensor_ir" not in part.name:
+            (others / part.name).symlink_to(part)
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{others}:{Path(BUILDS[0], 'nvidia/cu13/lib')}")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         build = Build(str(tmp_path), process)
         plans = build.plans(HALF, Scope(unlisted=True))
@@ -378,6 +383,7 @@ def test_a_jit_build_lists_its_engines_unasked_and_borrows_none(tmp_path, monkey
         with pytest.raises(Unsupported, match="only NHWC"):
             build.plans(f"fwd {SIZES}", Scope(unlisted=True))
         assert build.ask(cudnn_offline.loaded_late) == set()
+        assert process.submit(os.getenv, "CUDNN_LIB_CONFIG").result() == "JIT"
 
 
 @pytest.mark.parametrize("keys", ["", "fuse=bias alpha=2"])

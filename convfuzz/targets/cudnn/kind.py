@@ -1,11 +1,14 @@
 """cuDNN's entry in the registry."""
 
 import contextlib
-import importlib.metadata
+import importlib
 from typing import TYPE_CHECKING
+
+from packaging.version import Version
 
 from convfuzz.gpus import has_nvidia_gpu
 from convfuzz.targets import cuda
+from convfuzz.targets.gpu_wheels import cupy_major
 from convfuzz.targets.kernel_names import kernel_family, main_kernel
 from convfuzz.targets.published.package import Package
 from convfuzz.targets.published.wheels import Wheels
@@ -33,7 +36,7 @@ class Cudnn(TargetKind):
 
     def packages(self) -> dict[str, list[Package]]:
         """A name without a CUDA version gets that of the installed CuPy, whose libraries it will use."""
-        usual = 12 if any(importlib.metadata.distributions(name="cupy-cuda12x")) else 13
+        usual = cupy_major() or 13
         return {
             f"{name}{suffix}": [Wheels(f"nvidia-{name}-cu{cuda}", "9")]
             for name in ("cudnn", "cudnn-jit")
@@ -68,7 +71,10 @@ class Cudnn(TargetKind):
         from convfuzz.targets.cudnn.target import CudnnTarget
 
         cuda.require_cupy()
-        return CudnnTarget(open_library(spec.library))
+        library = open_library(spec.library)
+        if Version(library.version) >= Version("9.11"):
+            cuda.require_recent_gpu(f"cuDNN {library.version}")
+        return CudnnTarget(library)
 
     def reproducer(self, spec: TargetSpec) -> "Reproducer":
         from convfuzz.targets.cudnn.reproducer import CudnnReproducer

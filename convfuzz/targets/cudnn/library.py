@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import mmap
 import os
 from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
@@ -10,8 +11,8 @@ from typing import Any
 
 from convfuzz.errors import UserError
 from convfuzz.targets.base import Fatal, Refused, Unsupported
-from convfuzz.targets.cuda import INSTALL_HINT
 from convfuzz.targets.cudnn.constants import Status
+from convfuzz.targets.gpu_wheels import install_hint, mixture
 from convfuzz.targets.loaded import load_count, loaded_files
 
 _MAIN = "libcudnn.so.9"
@@ -63,12 +64,13 @@ class Library:
     def __init__(self, main: Path) -> None:
         self.folder = main.resolve().parent
         parts = sorted(file.name for file in self.folder.glob("libcudnn_*.so.9"))
-        if "libcudnn_engines_precompiled.so.9" not in parts:
-            os.environ["CUDNN_LIB_CONFIG"] = "GRAPH_JIT_ONLY"  # Else it looks for that part in other builds.
-        self.only_compiles = "JIT" in os.environ.get("CUDNN_LIB_CONFIG", "")
+        is_asked = "JIT" in os.environ.get("CUDNN_LIB_CONFIG", "")
+        self.only_compiles = is_asked or "libcudnn_engines_precompiled.so.9" not in parts
         """Whether it is cuDNN JIT, which has no legacy API and only the generic engines."""
         self._loads = -1
         try:
+            if self.only_compiles:  # Untold, it looks for the precompiled engines in other builds.
+                os.environ.update(jit_variables(_knows_jit(self.folder)))
             # libcudnn asks for its parts by name alone. Loading them first keeps another build's out.
             for part in dict.fromkeys((*_FIRST_PARTS, *parts)):
                 if part in parts and part not in _UNUSED_PARTS:
@@ -78,7 +80,7 @@ class Library:
                 function = getattr(self._native, f"cudnn{name}")
                 function.argtypes = arguments
                 setattr(self, name, function)
-        except (OSError, AttributeError) as error:
+        except (OSError, ValueError, AttributeError) as error:
             raise UserError(f"{main} doesn't load as cuDNN 9: {error}") from None
         self._native.cudnnGetErrorString.restype = c_char_p
         self._handles: dict[int, int] = {}
@@ -96,7 +98,10 @@ class Library:
         if (loads := load_count()) != self._loads:
             for file in loaded_files("libcudnn"):
                 if Path(file).parent != self.folder:
-                    raise UserError(f"The cuDNN in {self.folder} would run with another build's {file}.")
+                    raise UserError(
+                        f"The cuDNN in {self.folder} would run with another build's {file}. "
+                        "Take that build off the loader's path."
+                    )
             self._loads = loads
 
     def handle(self, stream: int) -> int:
@@ -131,13 +136,27 @@ class Library:
         raise Refused(reason) if offered or status >= Status.INTERNAL_ERROR else Unsupported(reason)
 
 
+def jit_variables(knows_jit: bool) -> dict[str, str]:
+    """What selects cuDNN JIT. 9.14 renamed the value, and an older build takes the new name for FULL."""
+    return {"CUDNN_LIB_CONFIG": "JIT" if knows_jit else "GRAPH_JIT_ONLY"}
+
+
+def _knows_jit(folder: Path) -> bool:
+    """Looks for the word in the file, since cuDNN has read its setting by the time it tells its version."""
+    with (
+        (folder / _FIRST_PARTS[0]).open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
+    ):
+        return data.find(b"\0JIT\0") >= 0
+
+
 def is_out_of_memory(status: int, reason: str) -> bool:
     return status in _OUT_OF_MEMORY or any(words in reason for words in CUDA_OUT_OF_MEMORY)
 
 
 @cache
 def open_library(build: str | None) -> Library:
-    library = Library(_main_file(Path(build)) if build else _installed())
+    library = Library(_main_file(Path(build))) if build else _installed()
     library.require_own_parts()
     return library
 
@@ -159,9 +178,11 @@ def _main_file(build: Path) -> Path:
     raise UserError(f"--library {build} holds no {_MAIN}.")
 
 
-def _installed() -> Path:
+def _installed() -> Library:
     try:
         pathfinder = importlib.import_module("cuda.pathfinder")
-        return Path(pathfinder.load_nvidia_dynamic_lib("cudnn").abs_path)
-    except (ImportError, RuntimeError):
-        raise UserError(f"cuDNN 9 isn't installed. {INSTALL_HINT} Or name a build with --library.") from None
+        return Library(Path(pathfinder.load_nvidia_dynamic_lib("cudnn").abs_path))
+    except UserError as error:
+        raise UserError(f"{error}. {mixture()}".strip()) from None
+    except (ImportError, RuntimeError, OSError):
+        raise UserError(f"No installed cuDNN 9 loads, and --library names none. {install_hint()}") from None

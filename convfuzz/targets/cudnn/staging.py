@@ -6,7 +6,7 @@ from convfuzz.case.case import Case, Shape
 from convfuzz.case.kinds import Layout, Role
 from convfuzz.case.placement import Placement, place
 from convfuzz.targets.base import Buffers, aligned
-from convfuzz.targets.cuda import import_cupy
+from convfuzz.targets.cuda import import_cupy, stream_at
 from convfuzz.targets.cudnn.constants import DataType, ReorderType, TensorFormat
 from convfuzz.targets.cudnn.geometry import geometry
 from convfuzz.targets.cudnn.legacy_descriptors import LegacyDescriptors
@@ -72,7 +72,7 @@ class Staging:
 
         given = view(buffers.address(role), given_strides)
         staged = view(buffers.workspace + self._offsets[role], staged_strides)
-        with cupy.cuda.ExternalStream(buffers.launch_stream):
+        with stream_at(buffers.launch_stream):
             cupy.copyto(*((staged, given) if inward else (given, staged)))
 
     def _reorder(self, buffers: Buffers, at: dict[str, int]) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from convfuzz.errors import UserError
 from convfuzz.targets import cuda
+from convfuzz.targets.gpu_wheels import torch_hint
 from convfuzz.targets.spec import TargetKind, TargetSpec
 
 if TYPE_CHECKING:
@@ -72,4 +73,4 @@ def _import_torch() -> Any:
     try:
         return importlib.import_module("torch")
     except (ImportError, OSError) as error:
-        raise UserError(f"PyTorch doesn't import: {error}. Run: pip install torch") from None
+        raise UserError(f"PyTorch doesn't import: {error}. {torch_hint()}") from None

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType, Fuse, Layout, Op
 from convfuzz.errors import UserError
@@ -18,7 +20,7 @@ from convfuzz.targets.cudnn.fusion import Fusion, fusion, named_set, pointwise_t
 from convfuzz.targets.cudnn.geometry import geometry, in_vectors
 from convfuzz.targets.cudnn.knobs import named_variant, parse_name
 from convfuzz.targets.cudnn.legacy import MATH_NAMES
-from convfuzz.targets.cudnn.library import CUDA_OUT_OF_MEMORY
+from convfuzz.targets.cudnn.library import CUDA_OUT_OF_MEMORY, jit_variables
 from convfuzz.targets.cudnn.reproducer.errata import errata
 from convfuzz.targets.cudnn.reproducer.log import excerpt
 from convfuzz.targets.cudnn.variants import Variant, vectorized
@@ -179,7 +181,9 @@ class CudnnReproducer(Reproducer):
         return f"**engine {parsed[0]}** for {graph}, with {', '.join(knobs) or 'no knob set'}{variant}"
 
     def variables(self, environment: Environment) -> dict[str, str]:
-        return {"CUDNN_LIB_CONFIG": "GRAPH_JIT_ONLY"} if environment.versions.get("build") == "jit" else {}
+        if environment.versions.get("build") != "jit":
+            return {}
+        return jit_variables(Version(environment.version) >= Version("9.14"))
 
     def log(self, output: str) -> list[str]:
         return excerpt(output)
