@@ -75,7 +75,7 @@ def _round(
 ) -> Iterator[Case]:
     """Each layer at one batch and with one of the settings. Those that no batch would help leave `layers`."""
     op = known.run.case.op
-    batch_counts = not known.core or not known.core.keys().isdisjoint({"batch", LIMIT})
+    batch_counts = not known.core or LIMIT in known.core or known.run.case.x[0] > 1
 
     def turn(layer: Layer, batch: int) -> float:
         cost = layer.work(batch) / mix.work + layer.elements(batch) / mix.elements
@@ -91,7 +91,8 @@ def _round(
 
 
 def _covers(known: Known, case: Case) -> bool:
-    return known.covers(case, known.run.plan, values_by_need(case))
+    """A layer that lacks a size of the smallest case may fail too, but from another fault."""
+    return known.covers(case, known.run.plan, values_by_need(case)) and known.has_each_size(case)
 
 
 def _has_a_failing_remainder(known: Known, case: Case) -> bool:

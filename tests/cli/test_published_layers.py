@@ -1,6 +1,7 @@
 """From a published layer to a fault, and from a fault to the layers that meet it."""
 
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from unittest import mock
 
@@ -52,6 +53,11 @@ def test_only_layers_with_a_faults_needs_are_tried():
     ]
     assert len(set(cases)) == 8 and all(map(layer_of, cases))
     assert all(case.groups > 1 and case.dilation[0] > 1 and case.dtype == "bf16" for case in cases)
+
+
+def test_a_fault_that_needs_a_second_image_is_not_looked_for_at_a_batch_of_one():
+    cases = list(islice(layers_in_region(Known(shipped("bfdb79f02762")), False), 12))
+    assert cases and min(case.x[0] for case in cases) >= 2
 
 
 @pytest.mark.slow
