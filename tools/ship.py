@@ -107,9 +107,7 @@ def rewrite(root: Path) -> None:
         (root / name).write_text(text)
     after = fault_page.descriptions(root)
     for id in sorted(after.keys() - before.keys()):
-        print(
-            f"{id} has a new row in {fault_page.LIBRARY_PAGES}/. Describe it there; for now it says: {after[id]}"
-        )
+        print(f"{id} has a new row in {fault_page.LIBRARY_PAGES}/. Describe it there. It says: {after[id]}")
     for id in sorted(before.keys() - after.keys()):
         print(f"{id} is now part of another fault, and its row is gone. It said: {before[id]}")
 

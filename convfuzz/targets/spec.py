@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
     from convfuzz.case.case import Case
+    from convfuzz.records.plan import Plan
     from convfuzz.targets.base import Target
     from convfuzz.targets.promises import Promises
     from convfuzz.targets.published.package import Package
@@ -58,6 +59,10 @@ class TargetKind(ABC):
     def engine_family(self, engine: str) -> str:
         """The name that an engine shares with those that run the same code, in another pass or type."""
         return engine
+
+    def plans_behind(self, plan: "Plan") -> list["Plan"]:
+        """Where no kernels are named: the plans to which this one may hand its cases, the plainest first."""
+        return []
 
     def as_given(self, case: "Case") -> "Case":
         """The case that the library really gets, if the target runs this one by way of another."""

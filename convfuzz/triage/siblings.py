@@ -74,10 +74,12 @@ def engine_behind(sandbox: Sandbox, run: Run) -> Run | None:
 
     Minimizing the plan itself would mostly find out what makes it choose that engine.
     """
-    _, twins = kernels_and_twins(sandbox, run) if run.plan.traits.delegates else ((), ())
-    for twin in [each for each in twins if not each.traits.delegates][:1]:
-        for again in sandbox.run(run.case.replace(plan=twin), OFFERED):
-            if again.verdict is run.verdict and not again.plan.traits.delegates:
+    if not run.plan.traits.delegates:
+        return None
+    twins = [each for each in kernels_and_twins(sandbox, run)[1] if not each.traits.delegates]
+    for plan in twins[:1] or sandbox.spec.kind.plans_behind(run.plan):
+        for again in sandbox.run(run.case.replace(plan=plan), OFFERED):
+            if again.verdict is run.verdict:
                 return again
     return None
 

@@ -18,6 +18,7 @@ from convfuzz.runner.sandbox import Sandbox
 from convfuzz.targets.base import OFFERED, Scope
 from convfuzz.targets.registry import resolve
 from convfuzz.triage.layers import layer_run
+from convfuzz.triage.siblings import engine_behind
 
 PLAIN = "fwd x=2x4x6x6 w=4x2x3x3 pad=1 groups=2 fuse=bias"
 
@@ -34,6 +35,25 @@ def test_each_plan_is_right_on_an_ordinary_case_and_its_name_repeats_just_that_r
         for plan in ("cpu:conv:valid", "cpu:conv:pads/opset=x", "cpu:conv:pads/shape=round", "tpu:conv:pads"):
             (run,) = sandbox.run(Case.parse(f"{PLAIN} plan={plan}"), OFFERED)
             assert run.verdict is Verdict.UNSUPPORTED, plan
+
+
+@needs_faults_of("openvino")
+@pytest.mark.parametrize(
+    ("case", "plan", "behind"),
+    [
+        ("fwd x=1x1x1x1 w=1x1x1x1 pad=0,2", "conv:pad-node", "conv:pads"),
+        ("dgrad x=1x1x1 w=1x1x3 pad=1", "convtranspose:same-lower+output-shape", "convtranspose:same-lower"),
+        ("dgrad x=1x1x1 w=1x1x2 pad=0:1", "convtranspose:same-upper+output-shape", None),
+    ],
+)
+def test_a_failure_is_followed_in_the_plainest_spelling_that_has_it(case, plan, behind):
+    setting = "shape=dynamic" if "same-lower" in plan else "default"
+    with Sandbox(resolve("openvino")) as sandbox:
+        (run,) = sandbox.run(Case.parse(f"{case} plan=cpu:{plan}/{setting}"), OFFERED)
+        if not run.verdict.fails:
+            pytest.skip("this CPU lacks the fault")
+        found = engine_behind(sandbox, run)
+    assert (found and found.plan) == (behind and f"cpu:{behind}/{setting}")
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from convfuzz.targets.spec import TargetKind, TargetSpec
 
 if TYPE_CHECKING:
     from convfuzz.case.case import Case
+    from convfuzz.records.plan import Plan
     from convfuzz.targets.promises import Promises
 
 
@@ -37,6 +38,14 @@ class GraphRuntime(TargetKind):
 
         form = Form.of(plan_of(case))
         return is_forward and form is not None and form.is_usual
+
+    def plans_behind(self, plan: "Plan") -> list["Plan"]:
+        from convfuzz.targets.graphs.form import Form
+        from convfuzz.targets.graphs.padding import plainer_spellings
+
+        form = Form.of(plan)
+        assert form
+        return [form._replace(spelling=each).plan for each in plainer_spellings(form.spelling)]
 
     def is_installed(self) -> bool:
         return all(importlib.util.find_spec(package) for package in (self.name, "onnx"))

@@ -33,6 +33,13 @@ class Padding(NamedTuple):
     """Why a runtime may read the node otherwise, if it may."""
 
 
+def plainer_spellings(spelling: str) -> list[str]:
+    """Those that use only a part of this one's attributes, with plain pads first."""
+    padding, _, shape = spelling.partition("+")
+    parts = (padding, f"{PADS}+{shape}") if shape else ()
+    return [each for each in dict.fromkeys((PADS, *parts)) if each != spelling]
+
+
 def padding_of(node: Attributes, given: Shape, transposed: bool, opset: int) -> Padding:
     """`given` are the spatial sizes of the node's input. `node` has kernel_shape, strides and dilations."""
     rank, auto = len(given), node.get("auto_pad", "NOTSET")

@@ -147,7 +147,8 @@ class _GraphPlan(Runnable):
     def __init__(self, target: GraphTarget, case: Case, form: Form, traits: Traits) -> None:
         self._target, self._case, self._form = target, case, form
         self._session: Session | None = None
-        self.plan = Plan(form.plan, traits)
+        # A runtime turns any other spelling into pads, and then takes the same kernel.
+        self.plan = Plan(form.plan, traits._replace(delegates=form.spelling != PADS))
         # However a file is written, the runtime's defaults are what it gets first.
         self.rank = None if any(map(form.setting, target.options)) else 0
 
