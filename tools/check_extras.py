@@ -44,7 +44,13 @@ def resolved(requirements: list[str], installed: Pins | None = None) -> Pins:
     with tempfile.TemporaryDirectory() as folder:
         pins = Path(folder, "pins.txt")
         pins.write_text("".join(f"{name}=={version}\n" for name, version in installed.items()))
-        platform = ["--python-version", "3.12", "--python-platform", "x86_64-manylinux_2_28"]
+        platform = [
+            "--python",
+            sys.executable,
+            "--no-python-downloads",
+            "--python-platform",
+            "x86_64-manylinux_2_28",
+        ]
         plain = ["--quiet", "--no-header", "--no-annotate", "--only-binary", ":all:"]
         command = [UV, "pip", "compile", "-", "--output-file", str(pins), *platform, *plain]
         subprocess.run(command, input="\n".join(requirements), text=True, check=True)

@@ -1,6 +1,5 @@
 """One call of cuDNN's API log as a case: the legacy functions and cudnnBackendExecute."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +9,7 @@ from convfuzz.case.keys import whole
 from convfuzz.case.kinds import Layout, Op, Role
 from convfuzz.errors import InvalidCase
 from convfuzz.importers import cudnn_names as names
+from convfuzz.importers.cudnn_epilogue import OTHER_FUSION, Step, is_epilogue, with_epilogue
 from convfuzz.importers.nearest import Nearest
 from convfuzz.importers.records import Note, meaning, number_format, real, wholes
 from convfuzz.importers.tensors import Tensor, case_of, packed_strides
@@ -30,11 +30,7 @@ _OPERATIONS = {
 _TENSORS = {Op.FWD: ("x", "w", "y"), Op.DGRAD: ("dx", "w", "dy"), Op.WGRAD: ("x", "dw", "dy")}
 _RESULTS = {Op.FWD: Role.Y, Op.DGRAD: Role.X, Op.WGRAD: Role.W}
 _ACTIVATIONS = {"cudnn_activation_identity": "bias", "cudnn_activation_relu": "bias-relu"}
-_ADD = "cudnn_pointwise_add"
-_EPILOGUE = re.compile(f"{_ADD}( {_ADD})?( cudnn_pointwise_relu_fwd)?")
-_OTHER_FUSION = "A case can't have this graph: it fuses only a bias and a ReLU after a fwd or a dgrad."
-# A ReLU without a ceiling is logged with the largest number of its type.
-_LARGEST_F32 = 3.4e38
+_RESULT_UIDS = ("dxdesc.uid", "dwdesc.uid", "ydesc.uid")
 _UNSET_KNOB = "-1"
 
 _FIELD = re.compile(r"([\w=-]+):\s*(?:type=([\w*]+))?(?:.*?(?:val|addr)=([^;]*))?")
@@ -111,16 +107,11 @@ def _backend(operations: list[_Fields], note: Note, nearest: Nearest) -> Case:
     first, last = operations[0], operations[-1]
     op = _OPERATIONS.get(first["operation"])
     if op is None:
-        raise InvalidCase(_OTHER_FUSION)
-    # fp8 comes with scales, which are tensors of one element. The log doesn't hold their values.
-    scales = list(itertools.takewhile(_is_scale, operations[1:]))
-    if scales:
-        note("The scales after the convolution are left out: the case has alpha=1.")
-    epilogue = operations[len(scales) :]
-    steps = [step.get("pwdesc.mode", step["operation"]).partition(" ")[0] for step in epilogue[1:]]
+        raise InvalidCase(OTHER_FUSION)
+    steps = [_step(each) for each in operations[1:]]
     sources = {role: (first, name) for role, name in zip((Role.X, Role.W, Role.Y), _TENSORS[op], strict=True)}
-    if steps and (op is Op.WGRAD or not _EPILOGUE.fullmatch(" ".join(steps))):
-        nearest.lacks(_OTHER_FUSION)
+    if not (is_epilogue(op, steps) and _is_chain(operations)):
+        nearest.lacks(OTHER_FUSION)
         steps = []
     elif last is not first:
         sources[_RESULTS[op]] = (last, "y")
@@ -142,39 +133,27 @@ def _backend(operations: list[_Fields], note: Note, nearest: Nearest) -> Case:
     )
     # Engines are numbered anew for each form of graph, so a fused graph's number doesn't carry over.
     if last is not first:
-        return _with_epilogue(case, epilogue, nearest) if steps else case
+        return with_epilogue(case, steps, note, nearest)
     return case.replace(plan=_engine(last, note)) if _lanes(first, _TENSORS[op][1]) == 1 else case
 
 
-def _is_scale(step: _Fields) -> bool:
-    """Whether it multiplies by one number, or only converts."""
-    mode = step.get("pwdesc.mode", "").partition(" ")[0].removeprefix("cudnn_pointwise_")
-    return mode == "identity" or (mode == "mul" and set(step.numbers("bdesc.dima")) == {1})
-
-
-def _with_epilogue(case: Case, operations: list[_Fields], nearest: Nearest) -> Case:
-    """A graph that adds a tensor like y, adds a bias and applies a ReLU. The first and last are optional."""
-    steps, fuse = operations[1:], "bias"
-    alpha, beta = case.alpha, case.beta
-    chained = all(
-        b["xdesc.uid"] == a["dxdesc.uid" if "dxdesc.uid" in a else "ydesc.uid"]
-        for a, b in itertools.pairwise(operations)
-    )
-    if steps[-1].word("pwdesc.mode") != _ADD:
-        relu, fuse = steps.pop(), "bias-relu"
-        lower, slope, upper = (
-            relu.number(f"pwdesc.relu{name}") for name in ("lowerclip", "lowerclipslope", "upperclip")
+def _step(fields: _Fields) -> Step:
+    """The log holds no tensor's values, and so not those of the scales that fp8 comes with."""
+    mode = fields.get("pwdesc.mode", fields["operation"]).partition(" ")[0].removeprefix("cudnn_pointwise_")
+    if mode == "relu_fwd":
+        floor, slope, ceiling = (
+            fields.number(f"pwdesc.relu{name}") for name in ("lowerclip", "lowerclipslope", "upperclip")
         )
-        if lower or slope or upper < _LARGEST_F32:
-            nearest.lacks("A case can't have a clipped or leaky ReLU.")
-    *addends, bias = steps
-    for addend in addends:
-        chained = chained and _shape(addend, "b") == case.placements[case.result].shape
-        alpha, beta = alpha * addend.number("alpha1"), addend.number("alpha2")
-    is_bias = _shape(bias, "b") == case.placements[Role.BIAS].shape
-    if case.beta or not (chained and is_bias and bias.number("alpha1") == bias.number("alpha2") == 1):
-        nearest.lacks(_OTHER_FUSION)
-    return case.replace(alpha=alpha, beta=beta, fuse=fuse)
+        return Step(mode, clips=(floor, slope, ceiling))
+    if mode == "add":
+        return Step(mode, _shape(fields, "b"), weights=(fields.number("alpha1"), fields.number("alpha2")))
+    return Step(mode, _shape(fields, "b") if mode == "mul" else ())
+
+
+def _is_chain(operations: list[_Fields]) -> bool:
+    """Whether each operation takes the result of the one before it."""
+    results = [next(filter(None, map(each.get, _RESULT_UIDS)), None) for each in operations]
+    return results[:-1] == [each["xdesc.uid"] for each in operations[1:]]
 
 
 def _engine(fields: _Fields, note: Note) -> str:

@@ -13,9 +13,9 @@ from convfuzz.importers.nearest import Nearest
 from convfuzz.importers.records import LineReader, Note, Reader, meaning
 from convfuzz.importers.tensors import check_output
 
-_COMMAND = re.compile(
-    r"(?:miopendriver(?:\.exe)?\s+conv\w*(?=\s|$)|^\s*conv\w*\s+-\S+\s+\d).*", re.IGNORECASE
-)
+# The driver echoes its arguments after its name and a colon, and a path with spaces ends in a quote.
+_PROGRAM = r"""miopendriver(?:\.exe)?["':]*\s+"""
+_COMMAND = re.compile(rf"(?:{_PROGRAM}conv\w*(?=\s|$)|^\s*conv\w*\s+-\S+\s+\d).*", re.IGNORECASE)
 # Each driver's type, and that of its result. MIOpen's fp8 has another exponent bias than a case's.
 _TYPES = {
     "conv": ("f32", "f32"),

@@ -15,6 +15,7 @@ from convfuzz.case.case import Case
 from convfuzz.errors import InvalidCase, UserError
 from convfuzz.importers import miopen, onednn_verbose, theano
 from convfuzz.importers.benchdnn import BenchdnnReader
+from convfuzz.importers.cudnn_frontend import FrontendReader
 from convfuzz.importers.cudnn_log import CudnnLogReader
 from convfuzz.importers.errata import ErrataReader
 from convfuzz.importers.messages import Messages
@@ -31,6 +32,8 @@ from convfuzz.textfile import read_lines
 MAX_REMEMBERED = 2**16
 
 _PLAIN_CASE = re.compile(r"(?:fwd|dgrad|wgrad) x=[\w =,:./+-]*")
+# A line that was meant as a case, whose error says what is wrong with it. Another tool's flag is no key.
+_LIKE_A_CASE = re.compile(r"^(?:fwd|dgrad|wgrad)\b|(?<![\w-])[xw]\s*=\s*\d+\s*[x×]", re.IGNORECASE)
 # What someone pastes who has a script that fails, and no shapes.
 _OF_A_SCRIPT = (
     "import torch",
@@ -47,8 +50,8 @@ PATH = re.compile(r"""(?=.*[/\\]|.*\.\w{1,6}$)[^\s=,"']+""")
 _MAYBE_PATH = re.compile(r"[^\s=]+|[^\n]*(?:/[^\s=]*|\.[A-Za-z]{1,6})")
 _FORMATS = (
     "a case line such as fwd x=1x3x8x8 w=4x3x3x3; a command of run_dnn_conv.py, benchdnn or MIOpenDriver; "
-    "a cuDNN or oneDNN log; an errata rule; PyTorch's cuDNN error, or a printed layer with its input's size; "
-    "XLA's HLO"
+    "a cuDNN or oneDNN log; the cuDNN frontend's graph or errata rule, as JSON; PyTorch's cuDNN error, or a "
+    "printed layer with its input's size; XLA's HLO"
 )
 
 
@@ -94,7 +97,7 @@ def read_cases(
         raise UserError(
             f"Can't read {source[:200]}: no such file. Nor is it a case, such as fwd x=1x3x8x8 w=4x3x3x3."
         )
-    if scan.stray and scan.strays == 1 and not scan.has_records:
+    if scan.stray and scan.strays == 1 and not scan.has_records and _LIKE_A_CASE.search(scan.stray[1]):
         raise messages.error(scan.stray[0], _why_no_case(scan.stray[1]))
     raise UserError(f"There is no convolution in {name or 'the text'}. These are understood: {_FORMATS}.")
 
@@ -122,6 +125,7 @@ class _Scan:
         self._messages = messages
         self._records, self._cases = _Seen(), _Seen()
         self._readers: tuple[Reader, ...] = (
+            FrontendReader(),
             CudnnLogReader(),
             onednn_verbose.reader(),
             XlaReader(),

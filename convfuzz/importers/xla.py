@@ -8,12 +8,13 @@ from typing import Any
 
 from convfuzz.case.case import Case, Shape
 from convfuzz.case.keys import whole
-from convfuzz.case.kinds import Layout, Op
+from convfuzz.case.kinds import Layout, Op, Role
 from convfuzz.errors import InvalidCase
 from convfuzz.importers.cudnn_names import engine_plan
 from convfuzz.importers.nearest import Nearest
 from convfuzz.importers.records import Note, Reader, Record, meaning, real, wholes
 from convfuzz.importers.tensors import Tensor, case_of, gaps, layout_of, packed_strides
+from convfuzz.importers.transposed import grown_size
 
 _ARRAY = r"\b[a-z]+\d+\w{0,12}\[[\d,]*\](?:\{[^{}]{0,80}\})?"
 _DEFINITION = re.compile(rf"(?<![\w.-])([\w.-]{{1,200}}) = ({_ARRAY})")
@@ -160,10 +161,15 @@ def _tensors(text: str, op: Op, note: Note) -> tuple[Tensor, ...]:
     if "?" in labels[0]:
         note("Vectorized channels are no layout of a case, but some of its plans. The case has layout=nhwc.")
     arrays = _arrays(text)
-    return tuple(
-        _tensor(arrays[position], label, letters)
-        for position, label, letters in zip(_POSITIONS[op], labels.groups(), ("bf", "oi", "bf"), strict=True)
-    )
+    axes = dict(zip(_POSITIONS[op], zip(labels.groups(), ("bf", "oi", "bf"), strict=True), strict=True))
+    if len(arrays) < len(axes):
+        line = _line_to_fill_in(text, op, _tensor(arrays[0], *axes[0]))
+        raise InvalidCase(
+            "XLA's call names its operands without their shapes. "
+            "Give the whole dump, or paste the lines that define them first."
+            + (line and f" Or put your own sizes in place of the capitals: {line}")
+        )
+    return tuple(_tensor(arrays[position], *axes[position]) for position in _POSITIONS[op])
 
 
 def _common(text: str, x: Tensor) -> dict[str, Any]:
@@ -180,20 +186,46 @@ def _setting(text: str, name: str, default: str) -> str:
 
 
 def _arrays(text: str) -> list[str]:
-    """The result and the first two operands."""
+    """The result, and those of the first two operands whose shapes it tells."""
     call = _CALL.search(text)
     # A custom call's result comes first in a tuple, which the workspace ends.
     head = text[: call.start()] if call else ""
     results = re.findall(_ARRAY, re.split(r"= | \((?=\w+\[)", head)[-1])
     if call is None or not results:
         raise InvalidCase("XLA's call has no result or no operands. Paste the whole line.")
-    operands = re.findall(_ARRAY, call[1])
-    if len(operands) < 2:
-        raise InvalidCase(
-            "XLA's call names its operands without their shapes. "
-            "Give the whole dump, or paste the lines that define them first."
-        )
-    return [results[0], *operands[:2]]
+    return [results[0], *re.findall(_ARRAY, call[1])[:2]]
+
+
+def _line_to_fill_in(text: str, op: Op, result: Tensor) -> str:
+    """The case of a call whose operands are unknown, with a capital for each size that stays open."""
+    size = re.search(r"window=\{[^{}]*?size=([\dx]+)", text)
+    taps = wholes("size", size[1], "x") if size else ()
+    window, common = _window(text, taps), _common(text, result)
+    groups, spatial, sizes = common["groups"], result.shape[2:], "DHW"[-len(taps) :]
+    if set(window.pop("spread")) != {1} or len(taps) != len(spatial) or groups < 1:
+        return ""
+    # Ones stand in for the unknown sizes, so that the case can print its other keys.
+    outputs = spatial if op is Op.FWD else (1,) * len(taps)
+    along = (itertools.cycle(window[key]) for key in ("stride", "dilation", "pad_before", "pad_after"))
+    smallest = [
+        max(1, grown_size(output, count, stride, dilation, 0) - before - after)
+        for output, count, stride, dilation, before, after in zip(outputs, taps, *along, strict=False)
+    ]
+    outer, inner = result.shape[:2]
+    if op is Op.FWD:
+        x, w = (outer, groups, *smallest), (inner, 1, *taps)
+        known = smallest if set(window["stride"]) == {1} else sizes
+        shown = (outer, "C", *known), (inner, f"(C/{groups})" if groups > 1 else "C", *taps)
+    elif op is Op.DGRAD:
+        x, w = result.shape, (groups, inner // groups, *taps)
+        shown = x, ("K", *w[1:])
+    else:
+        x, w = (1, inner * groups, *smallest), result.shape
+        shown = ("N", x[1], *sizes), w
+    case = Case(op, x, w, layout=layout_of(result), **window, **common)
+    case = Nearest().typed(case, dict.fromkeys((Role.X, Role.W, Role.Y), result.dtype))
+    x_text, w_text = ("x".join(map(str, each)) for each in shown)
+    return " ".join([op, f"x={x_text}", f"w={w_text}", *str(case).split()[3:]])
 
 
 def _tensor(array: str, label: str, letters: str) -> Tensor:

@@ -87,6 +87,25 @@ def test_an_input_without_a_case_is_an_error(content, lines, tmp_path):
         lines(path)
 
 
+@pytest.mark.parametrize(
+    "text", ["./conv_example --n=2 --h=9 --w=11 --c=8 --k=16 --r=3 --s=3 --pad_h=1", "the loss went to NaN"]
+)
+def test_one_line_in_an_unknown_format_gets_the_list_of_formats(text, lines):
+    with pytest.raises(UserError, match=r"These are understood: a case line .* XLA's HLO"):
+        lines(text)
+
+
+def test_one_line_that_was_meant_as_a_case_gets_its_own_error(lines):
+    with pytest.raises(UserError, match="Did you mean fwd"):
+        lines("forward x=1x1x3")
+
+
+@pytest.mark.parametrize("program", ["MIOpenDriver:", '"C:\\Program Files\\MIOpenDriver.exe"'])
+def test_a_command_is_read_as_its_program_echoes_it_or_a_shell_quotes_it(program, lines):
+    flags = "-n 3 -c 5 -H 12 -W 10 -k 7 -y 3 -x 3 -p 1 -q 1 -F 1"
+    assert lines(f"{program} conv {flags}") == ["fwd x=3x5x12x10 w=7x5x3x3 pad=1"]
+
+
 def test_formats_mix_in_one_input_and_a_case_comes_once(lines):
     text = "ic1iw4oc1kw2\nstep 7\nMIOpenDriver conv -F 1\nic1iw4oc1ow3kw2pw0\nMIOpenDriver conv -F 1 -t 1"
     assert lines(text) == ["fwd x=2x1x4 w=1x1x2", "fwd x=100x3x32x32 w=32x3x3x3"]

@@ -156,3 +156,24 @@ def test_a_plain_convolution_over_a_dilated_input_is_a_dgrad(lines, warnings):
     )
     assert lines(text) == ["dgrad x=2x6x10 w=4x3x3 stride=2 pad=1:0 groups=2 mode=conv layout=nhwc"]
     assert "layouts differ" in warnings[0]
+
+
+BARE = (
+    "No configuration runs for: %stem.3 = (f32[4,10,6,6]{3,2,1,0}, u8[0]{0}) custom-call(%image, %taps), "
+    'window={size=3x3}, dim_labels=bf01_oi01->bf01, custom_call_target="__cudnn$convForward"'
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "offered"),
+    [
+        (BARE, "fwd x=4xCx8x8 w=10xCx3x3"),
+        (call(operands="%x, %w"), "fwd x=2xCxHxW w=6x(C/2)x3x2 {keys}"),
+        (call("BackwardInput", X, "%y, %w"), "dgrad x=2x4x9x8 w=Kx2x3x2 {keys}"),
+        (call("BackwardFilter", W, "%x, %y"), "wgrad x=Nx4xHxW w=6x2x3x2 {keys}"),
+    ],
+)
+def test_a_call_without_its_operands_shapes_gets_a_line_to_fill_in(text, offered, lines):
+    with pytest.raises(InvalidCase) as refusal:
+        lines(text)
+    assert str(refusal.value).endswith(": " + offered.format(keys=CASE.split(maxsplit=2)[2]))
