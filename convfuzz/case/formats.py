@@ -75,7 +75,7 @@ def _fp8(numpy: str, precision: Precision, poison: int, other: str, signalling: 
 
 
 TF32 = _ieee(11, 8)
-# Hopper's and Ada's tensor cores add fp8 products with 13 bits after the point. See docs/verdicts.md.
+# Hopper's and Ada's tensor cores add fp8 products with 13 bits after the point. See docs/internals/bounds.md.
 FP8_SUMS = _ieee(14, 8)
 FORMATS = {
     # f16 and fp8 keep their subnormals everywhere.

@@ -1,4 +1,6 @@
-"""Worst-case error bounds, as coefficients for one case and one kind of plan. docs/verdicts.md derives them.
+"""Worst-case error bounds, as coefficients for one case and one kind of plan.
+
+docs/internals/bounds.md derives them.
 
 For an element with `scaled` = |gain|·Σ|terms|, `added` = the sizes of all that the epilogue adds, and
 `total` = their sum:

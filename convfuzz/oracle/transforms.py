@@ -1,4 +1,4 @@
-"""How far FFT and Winograd algorithms can spread and magnify a rounding. docs/verdicts.md derives both."""
+"""How far FFT and Winograd algorithms can magnify a rounding. docs/internals/bounds.md derives both."""
 
 import math
 from fractions import Fraction

@@ -4,7 +4,13 @@ A target's template for Python or C++ starts with `{% extends skeleton %}` and f
 what must come first, such as includes. `call` defines a function of that name, which computes the case `c`
 once. Each tensor, such as `c.x`, has a `shape`, `strides`, a type's `code` and an `address`.
 `scratch(name, size)` gives the address of more guarded memory, and `unable(why)` turns the case down.
-docs/reports.md lists the rest.
+
+`c` also has `stride`, `dilation`, `pad_before`, `pad_after`, `groups`, `alpha` and `beta`, and whatever
+`Reproducer.fields` adds. A tensor's `offset` is in bytes from an aligned address. `c.bias`, `c.relu` and
+`c.flip` are there if the template's variable `fused`, `relu` or `flipped` holds, and `c.op` if `ops` has
+several passes. `stop(FAIL, why)` fails, as `STOP(FAIL, format, ...)` does in C++. The variable
+`refusal_fails` says that the fault is a refusal. In Python the function is `call(c, scratch)`, and in C++
+`void call(const Case& c)`. The templates are call.py.j2 and call.cpp.j2, beside the subclass's module.
 """
 
 import inspect

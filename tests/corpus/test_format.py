@@ -23,7 +23,8 @@ from convfuzz.records.run import Cause
 from corpus import samples
 
 HERE = Path(__file__).parent
-MANUAL = (HERE.parents[1] / "docs" / "corpus.md").read_text(encoding="utf-8")
+PAGES = ("docs/corpus.md", "docs/internals/corpus.md")
+MANUAL = "".join((HERE.parents[1] / page).read_text(encoding="utf-8") for page in PAGES)
 
 
 def example(language):

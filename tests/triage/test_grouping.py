@@ -60,7 +60,7 @@ def test_each_rule_joins_findings_of_a_campaign_that_it_was_not_fitted_to_as_the
     labels = SCORING["read_labels"](LABELLED / "causes.txt")
     held_out = ("two-minutes", "three-minutes", "onednn-three-minutes", "function")
     columns = [SCORING["joins_by_rule"](LABELLED / name, labels) for name in held_out]
-    manual = (LABELLED.parents[2] / "docs" / "sameness.md").read_text()
+    manual = (LABELLED.parents[2] / "docs/internals/sameness.md").read_text()
     for rule in columns[0]:
         right, false = zip(*(column[rule] for column in columns), strict=True)
         assert any(right) and not any(false), rule
