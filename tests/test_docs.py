@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from convfuzz import Case
+from convfuzz.generate.config import parse_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -119,6 +120,11 @@ def test_the_tutorials_commands_print_what_it_shows(tmp_path):
             assert [line for line in shown if not is_printed(line, done.stdout)] == [], said
         ran.append(words[0])
     assert {"run", "check", "minimize", "map", "export", "mark", "replay"} <= set(ran)
+
+
+def test_every_config_in_the_manual_loads():
+    texts = re.findall(r"```toml\n(.*?)```", "\n".join(page.read_text() for page in PAGES), re.DOTALL)
+    assert len([parse_config(text, "mine") for text in texts]) >= 3
 
 
 def test_every_case_in_the_manual_is_a_valid_line():
