@@ -10,16 +10,18 @@ if TYPE_CHECKING:
     from convfuzz.assertion import assert_convolution
     from convfuzz.case.case import Case
     from convfuzz.generate.strategies import cases
+    from convfuzz.kernel_check import check_kernel
     from convfuzz.modelcheck.pytorch.module import check_model
     from convfuzz.targets.function.declaration import declare
 
-__all__ = ["Case", "assert_convolution", "cases", "check_model", "declare"]
+__all__ = ["Case", "assert_convolution", "cases", "check_kernel", "check_model", "declare"]
 
 # Imported on first use: a sandbox must be able to load its library before NumPy.
 _HOMES = {
     "Case": "case.case",
     "assert_convolution": "assertion",
     "cases": "generate.strategies",
+    "check_kernel": "kernel_check",
     "check_model": "modelcheck.pytorch.module",
     "declare": "targets.function.declaration",
 }

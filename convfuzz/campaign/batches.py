@@ -71,7 +71,10 @@ class BatchRunner:
         self._halted.set()
 
     def run(self, batch: BatchTask) -> BatchResult:
-        totals, began = BatchResult(findings_known=len(self._findings)), time.monotonic()
+        totals, began = (
+            BatchResult(findings_known=len(self._findings), notes=self._planner.notes),
+            time.monotonic(),
+        )
         self._planner.begin_batch()
         if batch.advice is not None:
             totals.lessons = self._planner.exchange(batch.advice)

@@ -128,6 +128,8 @@ class BatchResult:
     lessons: Lessons | None = None
     """The answer to the batch's advice."""
     account: Account = field(default_factory=Account)
+    notes: list[str] = field(default_factory=list)
+    """What a kernel was learned to take, in a line, and then the reasons."""
 
 
 class InvestigateResult(NamedTuple):

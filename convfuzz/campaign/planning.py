@@ -16,10 +16,11 @@ from convfuzz.case.case import Case
 from convfuzz.errors import UserError
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import Config
-from convfuzz.generate.giants import Room, draw_giant
+from convfuzz.generate.giants import Room
 from convfuzz.generate.layers.source import LayerSource
 from convfuzz.generate.signals import Proposal
 from convfuzz.generate.steering import Steering
+from convfuzz.generate.taken_giants import taken_giant
 from convfuzz.runner import deadline
 from convfuzz.runner.messages import OWN_WORK, Job, JobResult, Pace
 from convfuzz.runner.sandbox import Sandbox
@@ -37,6 +38,8 @@ _NAMED_STALL_SECONDS, _NAMED_STALL_SHARE = 60.0, 0.25
 _CRASH_SECONDS = 2.0
 # A giant runs on so many engines, and the least allowance of each is about what checking its result takes.
 _GIANT_ENGINES, _GIANT_SECONDS = 4, 0.03
+# A kernel has one engine, so its giant is wasted unless that runs.
+_KERNEL_GIANT_SECONDS = 1.0
 # Looking in vain for a giant that fits is charged as this many seconds.
 _NO_GIANT_SECONDS = 5.0
 # On the host, checking takes this many bytes for each element.
@@ -81,7 +84,10 @@ class JobPlanner:
         """Whether the cases come with the batches."""
         self._budget = TimeBudget(self._config, sandbox.environment.on_gpu)
         self._room: Room | None = None
-        self._takes: frozenset[str] = sandbox.ask("takes")
+        self._is_kernel = bool(sandbox.ask("is_kernel"))
+        self._takes: frozenset[str] = sandbox.learned().takes if self._is_kernel else sandbox.ask("takes")
+        self.notes = sandbox.learned().words() if self._is_kernel else []
+        """What the summary is to say of the target."""
 
     def begin_batch(self) -> None:
         """Measures the room for giants if one may come. The sandbox can't say it once jobs are under way."""
@@ -104,6 +110,8 @@ class JobPlanner:
             limit = STALL_SECONDS * scale if self._sandbox.environment.on_gpu else limit
             crashing = dict.fromkeys(self._crashing(giant), _CRASH_SECONDS)
             pace = Pace(_GIANT_SECONDS / (1 - draws.allowance), crashing, giant_engines=_GIANT_ENGINES)
+            if self._is_kernel:
+                pace = pace._replace(allowance=_KERNEL_GIANT_SECONDS, compiles=True)
             return Job(giant, OFFERED, batch.avoid, limit=limit, pace=pace)
         if self._layer_is_due and self._budget.layers.take_turn():
             return Job(
@@ -198,7 +206,7 @@ class JobPlanner:
             return None
         assert self._source.mix is not None and self._room is not None
         generator = random.Random(f"giant {self._setup.seed} {i}")
-        giant = draw_giant(Chooser(generator.randrange), self._source.mix, self._room)
+        giant = taken_giant(Chooser(generator.randrange), self._source.mix, self._room)
         if giant is None and self._config.giant_share == 1:
             raise UserError(
                 f"No giant of this config fits in a worker's {self._room.bytes / 2**30:.1f} GiB. "
@@ -211,8 +219,9 @@ class JobPlanner:
 
     @property
     def _giant_is_due(self) -> bool:
-        """Among other cases, only a library on a GPU gets giants."""
-        mixes = self._sandbox.environment.on_gpu and not self._sandbox.spec.kind.is_users_code
+        """Among other cases, only a library or a kernel on a GPU gets giants."""
+        is_quick = self._is_kernel or not self._sandbox.spec.kind.is_users_code
+        mixes = self._sandbox.environment.on_gpu and is_quick
         return self._config.giant_share == 1 or (mixes and self._budget.giants.is_due)
 
     @property
@@ -235,7 +244,9 @@ class JobPlanner:
     def _source(self) -> "Source":
         from convfuzz.generate.source import Source  # Given cases are spared the import of Hypothesis.
 
-        return Source(self._config, self._setup.seed, self._sandbox.environment.on_gpu, self._takes)
+        return Source(
+            self._config, self._setup.seed, self._sandbox.environment.on_gpu, self._takes, self._is_kernel
+        )
 
     @cached_property
     def _steering(self) -> Steering | None:

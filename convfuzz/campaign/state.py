@@ -54,10 +54,13 @@ class Coverage:
     reached: Counter[str] = field(default_factory=Counter)
     backoff: Backoff = field(default_factory=Backoff)
     learning: SharedLearning = field(default_factory=SharedLearning)
+    notes: list[str] = field(default_factory=list)
+    """Those of the last batch."""
 
     def add(self, indices: range, result: BatchResult) -> None:
         self.ranges.settle(indices, result.cases)
         self.cases += result.cases
+        self.notes = result.notes
         self.verdicts.update(result.verdicts)
         self.reached.update(result.reached)
         self.backoff.add(result.seconds, result.losses)

@@ -1,12 +1,14 @@
-"""The features that set a case apart from a plain one. What a target takes is a set of their names.
+"""The features that set a case apart from a plain one.
 
-Refusing a case, drawing cases for a target and the switches of `cases()` all follow from this one table.
+What a target takes is a set of words: the names of its features, and any `limits`, such as `filter=2..4`.
+Refusing a case, drawing cases for a target and the switches of `cases()` all follow from those.
 """
 
 from collections.abc import Callable, Collection, Iterable
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DType, Fuse, Op
+from convfuzz.case.limits import limits_in, values_of
 
 FEATURES: dict[str, Callable[[Case], bool]] = {
     "groups": lambda case: case.groups > 1,
@@ -53,5 +55,6 @@ def features_of(case: Case, among: Iterable[str] = FEATURES) -> list[str]:
 
 
 def lacking(takes: Collection[str], case: Case) -> list[str]:
-    """The features of the case that a target doesn't take."""
-    return features_of(case, (name for name in FEATURES if name not in takes))
+    """The features of the case that a target doesn't take, and the target's limits that it breaks."""
+    broken = [str(limit) for limit in limits_in(takes).values() if not limit.holds(values_of(case))]
+    return features_of(case, (name for name in FEATURES if name not in takes)) + broken

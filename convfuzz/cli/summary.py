@@ -5,6 +5,7 @@ from typing import Any
 
 from convfuzz.account import Ending
 from convfuzz.campaign.driver import first_met
+from convfuzz.campaign.frontiers import Frontier
 from convfuzz.campaign.state import Coverage
 from convfuzz.cli.output import Output
 from convfuzz.cli.progress import MIB
@@ -15,6 +16,7 @@ from convfuzz.history.change import Change
 from convfuzz.records.fault import Fault, MarkState
 from convfuzz.records.kind import Kind
 from convfuzz.records.run import Verdict
+from convfuzz.runner.learning import NO_GIANTS
 from convfuzz.views.coverage import coverage_lines, coverage_record, outlook
 from convfuzz.views.facts import fault_record, harm_words, shipped_words
 from convfuzz.views.titles import change_words, headline
@@ -52,7 +54,7 @@ class Summary:
         if self._upgrade:
             output.say(f"\n{self._upgrade.words}", "bold")
         self._say_faults(output, verbose)
-        self._say_search(output, record)
+        self._say_search(output, record, verbose)
         if verbose:
             self._say_details(output, record)
         for each in record["unchecked"]:
@@ -90,6 +92,7 @@ class Summary:
                     "cases": own.cases,
                     "verdicts": own.verdicts,
                     "reached": len(own.reached),
+                    "notes": own.notes,
                 }
                 for own in state.coverage.values()
             ],
@@ -119,12 +122,16 @@ class Summary:
             **({"effect": change, "regression": change is Change.REGRESSION} if change else {}),
         }
 
-    def _say_search(self, output: Output, record: dict[str, Any]) -> None:
+    def _say_search(self, output: Output, record: dict[str, Any], verbose: bool) -> None:
         output.say(f"\n{counted(record['cases'], 'case')} ran in {record['seconds']:.0f} s.", "bold")
         for each in self._state.coverage.values():
             output.say(f"{each.label}: {_runs_words(each)}.")
             if each.ranges.remaining and self._state.options.cases:
                 output.say(f"    It ran {each.cases:,} of the {self._state.options.cases:,} cases.")
+            for note in each.notes[: None if verbose else 1]:
+                output.say(note)
+            if each.notes and not self._state.tally.frontiers.get(Frontier.GIANTS):
+                output.say(NO_GIANTS)
         if self._state.stalls:
             output.say(f"{counted(self._state.stalls, 'case')} stalled, and got no verdict.", "yellow")
         if record["troubles"]:

@@ -29,6 +29,11 @@ class Weights(Generic[T]):
         steps = zip(self.choices, (0, *self.ends), self.ends, strict=False)
         return Weights.of({choice: end - start for choice, start, end in steps if choice not in unwanted})
 
+    def among(self, wanted: Sequence[T]) -> "Weights[T]":
+        """Only these choices. If it has none of them, each gets the same weight."""
+        kept = self.without(*(choice for choice in self.choices if choice not in wanted))
+        return kept if kept.choices else Weights.of(dict.fromkeys(wanted, 1.0))
+
 
 class Chooser:
     """Choices made from `below(n)`, which gives a whole number from 0 to n − 1."""

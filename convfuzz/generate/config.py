@@ -29,6 +29,7 @@ _KEYS = (
     "giant_share",
     "plans",
     "random",
+    "kernels",
     "models",
     "cases",
     "grid",
@@ -88,6 +89,8 @@ class Config:
     cpu: Mix | None
     """The random cases that follow them without a GPU; None if none follow."""
     gpu: Mix | None
+    for_kernels: tuple[Mix, ...]
+    """The same two for a kernel with PyTorch's signature."""
     cpu_layers: LayerMix
     """The published layers among the random cases, without a GPU."""
     gpu_layers: LayerMix
@@ -98,6 +101,11 @@ class Config:
     @property
     def kind(self) -> Literal["cases", "shapes"]:
         return "cases" if self.shapes is None else "shapes"
+
+    def mix(self, on_gpu: bool, is_kernel: bool = False) -> Mix | None:
+        if is_kernel and self.for_kernels:
+            return self.for_kernels[on_gpu]
+        return self.gpu if on_gpu else self.cpu
 
     def layers(self, on_gpu: bool) -> LayerMix:
         return self.gpu_layers if on_gpu else self.cpu_layers
@@ -173,6 +181,14 @@ def _layer_mix(stated: Table, device: str) -> LayerMix:
     return read_layer_mix([*default, Table("models", share, None), *own])
 
 
+def _kernel_mix(stated: Table, device: str, is_own: bool) -> Mix:
+    """[kernels] changes the default's [random]. What another config states under either lies above both."""
+    configs = (_defaults(), stated) if is_own else (_defaults(),)
+    return read_mix(
+        [table for each in configs for name in ("random", "kernels") for table in _tables(each, device, name)]
+    )
+
+
 def _config(stated: Table, text: str, name: str) -> Config:
     if "shapes" in stated and any(
         key in stated for key in ("random", "models", "cases", "grid", "giant_share")
@@ -189,6 +205,7 @@ def _config(stated: Table, text: str, name: str) -> Config:
         for device in _DEVICES
     )
     own = () if stated.values == _defaults().values else (*_tables(stated, "cpu"), *_tables(stated, "gpu"))
+    for_kernels = tuple(_kernel_mix(stated, device, bool(own)) for device in _DEVICES if endless)
     asked = frozenset(key for table in own for key in table.values)
     memory = stated.positive("memory_gib") if "memory_gib" in stated else None
     workers = stated.whole("workers_per_gpu", 1, MAX_WORKERS_PER_GPU) if "workers_per_gpu" in stated else None
@@ -196,7 +213,21 @@ def _config(stated: Table, text: str, name: str) -> Config:
     on_cpu, on_gpu = (_layer_mix(stated, device) for device in _DEVICES)
     plans = _plans(stated)
     return Config(
-        name, text, steer, memory, workers, giants, plans, listing, cpu, gpu, on_cpu, on_gpu, shapes, asked
+        name,
+        text,
+        steer,
+        memory,
+        workers,
+        giants,
+        plans,
+        listing,
+        cpu,
+        gpu,
+        for_kernels,
+        on_cpu,
+        on_gpu,
+        shapes,
+        asked,
     )
 
 

@@ -25,6 +25,8 @@ _NEAR_ALIGNED = (*_NEAR, 0, 8, 8, -8)
 _SQUARE_LIMIT = 2**7 + 2
 # Kernels work in vectors and tiles of these sizes, and have other code for what is left over.
 _TILES = (4, 8, 8, 16, 32)
+# Larger tiles than these are chunks of a sequence.
+_MOST_CHANNELS_TILE, _MOST_IMAGE_TILE = 64, 128
 # On one axis these add up in memory, where other parameters multiply. Each makes room for those before it.
 _LENGTHS = ("pad", "size", "dilation", "stride")
 # Two of these powers have a product from 2**30 to 2**34.
@@ -106,12 +108,27 @@ def _give_effect(choose: Chooser, draft: Draft, axis: Axis, kind: str) -> list[s
     return [axis.filter]
 
 
-def near_tiles(choose: Chooser, share: float, draft: Draft) -> list[str]:
-    """Puts each of a few sizes, by that chance, one off a multiple of a tile. Returns those that it set."""
-    names = [name for name in ("channels", "filters", axes_of(draft)[-1].size) if choose.chance(share)]
-    for name in names:
-        draft[name] = choose.pick(_TILES) * choose.between(1, 4) + choose.pick((-1, 1))
-    return names
+def near_tiles(choose: Chooser, mix: Mix, draft: Draft, pushed: list[str]) -> list[str]:
+    """Puts each of a few sizes, by chance, one off a multiple of a tile. Returns what must be spared."""
+    names = [name for name in ("channels", "filters", "size") if choose.chance(mix.near_tile)]
+    pinned = [name for name in names if name != "size" and name not in pushed]
+    for name in pinned:
+        draft[name] = _near_tile(choose, min(mix.tile, _MOST_CHANNELS_TILE))
+    axes = axes_of(draft)
+    if "size" in names and (axis := choose.pick((axes[-1], *axes[::-1]))).size not in pushed:
+        draft[axis.size] = _near_tile(choose, mix.tile if len(axes) == 1 else min(mix.tile, _MOST_IMAGE_TILE))
+        pinned.append(axis.size)
+        if choose.below(3):  # Most kernels tile their output.
+            padding = 2 * draft[axis.pad] + draft[axis.skew]
+            size = (draft[axis.size] - 1) * draft[axis.stride] + reach(draft, axis) - padding
+            draft[axis.size] = max(size, 1)
+            pinned += [axis.filter, axis.dilation, axis.pad, axis.skew]
+    return pinned
+
+
+def _near_tile(choose: Chooser, largest: int) -> int:
+    larger = (1 << power for power in range(_TILES[-1].bit_length(), largest.bit_length()))
+    return choose.pick((*_TILES, *larger)) * choose.between(1, 4) + choose.pick((-1, 1))
 
 
 def overpad(choose: Chooser, draft: Draft) -> None:

@@ -4,6 +4,7 @@ import math
 
 from convfuzz.case.axes import varied
 from convfuzz.case.case import Case
+from convfuzz.case.confining import confine
 from convfuzz.generate import corners
 from convfuzz.generate.budget import PREFERRED, Budget, Draft, axes_of, fit
 from convfuzz.generate.chooser import Chooser, Weights
@@ -33,10 +34,12 @@ def draw_case(choose: Chooser, mix: Mix) -> Case:
     if choose.chance(mix.unit_axis):
         corners.flatten(choose, draft)
 
-    pinned = corners.near_tiles(choose, mix.near_tile, draft)
     pushed, extreme = _push(choose, mix, draft)
     if choose.chance(mix.asymmetric):
         corners.skew(choose, draft)
+    if mix.limits:
+        confine(draft, mix.limits)
+    pinned = corners.near_tiles(choose, mix, draft, pushed)
 
     scale = choose.weighted(SCALES) * (_NETWORK_SCALE if family == "network" else 1)
     return finish(draft, mix, budget_for(mix, scale, extreme), pinned + pushed, choose.pick(PREFERRED_SIZES))
@@ -69,7 +72,18 @@ def finish(
     """The case nearest to `draft` that is valid, within `budget`, and free of what `mix` forbids."""
     if forbidden := mix.forbidden:
         draft.update({name: 1 for name in draft if name.partition(".")[0] in forbidden})
+    if mix.limits:
+        confine(draft, mix.limits)
+        # What the limits would restore is halved last.
+        pinned = [*pinned, *(name for name in draft if _has_floor(mix, name))]
     fit(draft, budget, pinned, preferred)
+    if mix.limits:
+        confine(draft, mix.limits)
     case = varied(Case(draft["op"], (1, 1, 1), (1, 1, 1), seed=draft["seed"]), draft)
     assert case is not None, draft
     return case
+
+
+def _has_floor(mix: Mix, name: str) -> bool:
+    limit = mix.limits.get(name.partition(".")[0])
+    return limit is not None and limit.nearest(1) > 1

@@ -1,11 +1,13 @@
 """What random cases are made of: a config's [random] table, once it is checked."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from convfuzz.case.case import Case
+from convfuzz.case.confining import meets
 from convfuzz.case.features import FEATURES, features_of
+from convfuzz.case.limits import Limits, limits_in
 from convfuzz.generate.chooser import Weights
 
 FAMILIES = ("tiny", "free", "tiled", "depthwise", "network")
@@ -82,6 +84,10 @@ class Mix:
     elements: int
     max_elements: int
     headroom: int
+    tile: int
+
+    limits: Limits = field(default_factory=dict, compare=False)
+    """Those of the target. No config states them."""
 
     @property
     def forbidden(self) -> tuple[str, ...]:
@@ -90,11 +96,17 @@ class Mix:
         return tuple(name for name, share in shares.items() if not share)
 
     def limited_to(self, takes: Collection[str], asked: Collection[str] = ()) -> "Mix":
-        """The mix with only the features that a target takes, except in the keys that are `asked` for."""
+        """The mix with only what a target takes, except for the features of keys that are `asked` for."""
         absent = FEATURES.keys() - takes
         changes: dict[str, Any] = {share: 0.0 for name in absent for share in SHARES.get(name, ())}
         changes["dtype"] = self.dtype.without(*absent)
-        return replace(self, **{key: value for key, value in changes.items() if key not in asked})
+        mix = replace(self, **{key: value for key, value in changes.items() if key not in asked})
+        limits = limits_in(takes)
+        choices = {key: limits[key].words for key in ("op", "dtype", "layout") if key in limits}
+        changes = {key: getattr(mix, key).among(words) for key, words in choices.items()}
+        if "rank" in limits:
+            changes["rank"] = mix.rank.among([rank for rank in (1, 2, 3) if rank in limits["rank"]])
+        return replace(mix, limits=limits, **changes)
 
     def allows(self, case: Case) -> bool:
         """Whether `case` has only settings and features that this mix can draw."""
@@ -110,6 +122,7 @@ class Mix:
             shares["out"] = ("byte_out" if case.dtype.itemsize == 1 else "half_out",)
         return (
             all(value in weights.choices for weights, value in settings)
+            and meets(case, self.limits)
             and all(getattr(self, share) for (share,) in shares.values())
             and bool(self.wide_int or "scales" in shares or not (case.dtype.integer and case.data == "wide"))
         )

@@ -12,7 +12,7 @@ from convfuzz.generate.chooser import Weights
 from convfuzz.generate.mix import FAMILIES, PUSHABLE, Mix
 from convfuzz.generate.table import Table, as_list, is_number, shown
 
-MIX_KEYS = tuple(field.name for field in fields(Mix))
+MIX_KEYS = tuple(field.name for field in fields(Mix) if field.name != "limits")
 # Each is in order from the plainest, which is where Hypothesis shrinks to.
 _CHOICES: dict[str, Sequence[object]] = {
     "op": [str(op) for op in Op],
@@ -35,6 +35,7 @@ _BUDGETS = {
     "elements": (_LEAST_BUDGET, 2**31 - 1),
     "max_elements": (_LEAST_BUDGET, 2**31 - 1),
     "headroom": (1, 4096),
+    "tile": (32, 2**16),
 }
 
 

@@ -18,11 +18,18 @@ _BYTES = 512
 class Source:
     """The listed cases of a config, then its grids, then random cases without end if it asks for them."""
 
-    def __init__(self, config: Config, seed: int, on_gpu: bool, takes: Collection[str] = FEATURES) -> None:
-        """`takes` are the names in `case.features` that the target takes."""
+    def __init__(
+        self,
+        config: Config,
+        seed: int,
+        on_gpu: bool,
+        takes: Collection[str] = FEATURES,
+        is_kernel: bool = False,
+    ) -> None:
+        """`takes` are the words of `case.features` that the target takes."""
         self.config = config
         self.seed = seed
-        mix = config.gpu if on_gpu else config.cpu
+        mix = config.mix(on_gpu, is_kernel)
         self.mix = mix and mix.limited_to(takes, config.asked)
         self._decode = _decoder(self.mix) if self.mix else None
 

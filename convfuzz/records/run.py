@@ -102,6 +102,10 @@ class Cause:
     """Its launches on the same inputs didn't all come out alike."""
     reads_workspace: bool = False
     """Its result depends on the workspace's old contents."""
+    raised: bool = False
+    """Its error is an exception in a kernel's forward call."""
+    on_purpose: bool = False
+    """The kernel's own code raised that exception."""
 
 
 NO_CAUSE = Cause()

@@ -13,6 +13,8 @@ START_SECONDS = 180.0
 """The time for importing and loading a target from a cold disk."""
 COMPILE_SECONDS = 30.0
 """What a user's function gets besides, on its first call for a case, in which it may compile a kernel."""
+LONGEST_COMPILING = 900.0
+"""Up to this much of a step's time doesn't count, if it is seen to be spent in a compiler."""
 
 # A loop nest in plain Python does about this many multiplications a second.
 _HOST_RATE = 1e6

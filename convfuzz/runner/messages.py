@@ -31,6 +31,8 @@ class Pace(NamedTuple):
     """The engine that the case is meant for."""
     giant_engines: int = 0
     """For a giant: the most engines that run it. Each is timed on a miniature first."""
+    compiles: bool = False
+    """Whether any first launch may compile, and so says nothing of the next one's time."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ import psutil
 
 from convfuzz.records.run import NO_CAUSE, Cause
 from convfuzz.runner.child import zygote
+from convfuzz.runner.deadline import LONGEST_COMPILING
 from convfuzz.runner.limits import limit_behind
 from convfuzz.runner.messages import Ending, SandboxError
 from convfuzz.runner.output import OutputTail
@@ -63,6 +64,7 @@ class Process:
 
     def start(self) -> None:
         self._status.begin(-1)
+        self._status.note_compiling(False)
         self._output.clear()
         ours, theirs = socket.socketpair()
         with theirs:
@@ -81,14 +83,19 @@ class Process:
     def receive(self, patience: Callable[[Position], float]) -> Any:
         """The next message. Raises Died, also if one step takes more seconds than `patience` gives it."""
         assert self._connection is not None
-        step, waited, last = -1, 0.0, time.monotonic()
+        step, waited, compiled, last = -1, 0.0, 0.0, time.monotonic()
         while not self._connection.poll(_TICK_SECONDS):
             if self.interrupted:
                 raise KeyboardInterrupt
             if self._has_exited() and not self._connection.poll():
                 raise self._death()
             position, now = self._status.read(), time.monotonic()
-            waited = waited + min(now - last, _LONGEST_TICK) if position.step == step else 0.0
+            if position.step != step:
+                waited = compiled = 0.0
+            elif position.compiling and compiled < LONGEST_COMPILING:
+                compiled += now - last
+            else:
+                waited += min(now - last, _LONGEST_TICK)
             step, last = position.step, now
             if waited > patience(position):
                 self.end()

@@ -15,6 +15,7 @@ from convfuzz.records.environment import Environment
 from convfuzz.records.plan import Algorithm, Plan, plan_of
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner import deadline
+from convfuzz.runner.learning import Learned, learn
 from convfuzz.runner.messages import Behaviours, Ending, Job, JobCost, JobResult, Reply, as_observed
 from convfuzz.runner.process import Process, SandboxDied
 from convfuzz.runner.status import Phase, Position
@@ -89,6 +90,7 @@ class Sandbox:
         self._process = Process(spec, variables or {})
         self._environment: Environment | None = None
         self._behaviours: Behaviours = {}
+        self._learned: Learned | None = None
         self._sent_tensors: set[str] = set()
         self._serial = 0
         self._has_hung = False
@@ -134,6 +136,14 @@ class Sandbox:
     def memory_budget(self) -> int:
         """The bytes that one run's tensors and workspace may take."""
         return int(self._request(("memory",), deadline.START_SECONDS))
+
+    def learned(self) -> Learned:
+        """What the target takes, as far as its refusals show. The first call may run a hundred cases."""
+        if self._learned is None:
+            self._learned = Learned(self.ask("takes"))  # The runs that follow must not start learning anew.
+            self._learned = learn(self._learned.takes, self.ask("unstated"), self.run)
+            self.restart_if_spoiled(lambda run: not run.cause.raised)
+        return self._learned
 
     def restart(self, reason: str = "asked") -> None:
         """Makes the next run the first of a fresh process."""
@@ -202,6 +212,8 @@ class Sandbox:
             if not any(run.verdict.fatal for run in result.runs):
                 (result,) = self._serve([job], patience)
             self._compiles = self._compiles or all(run.verdict is not Verdict.HANG for run in result.runs)
+        if any(run.cause.raised for run in result.runs):
+            return list(map(self.learned().excusing, result.runs))
         return result.runs
 
     def run_many(self, jobs: Iterable[Job], give_up: Callable[[], bool] = bool) -> Iterator[JobResult]:
@@ -423,6 +435,8 @@ class Sandbox:
         if self._unexplained and self._unexplained[0] is opened:
             opened.runs.append(self._unexplained[1])
             self._unexplained = None
+        if self._learned:
+            opened.runs = list(map(self._learned.excusing, opened.runs))
         self.history.append(case)
         if case.is_heavy:
             self._heavy_runs += [run for run in opened.runs if run.plan and not run.is_unrun]

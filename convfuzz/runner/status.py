@@ -13,6 +13,8 @@ from convfuzz.targets.base import Runnable
 _HEAD = struct.Struct("<QqqB")
 # The rank, whether it is a probe, the plan's name, and its traits as words.
 _PLAN = struct.Struct("<qB400s200s")
+# The last byte says whether a compiler is at work. Another thread writes it.
+_COMPILING = -1
 
 
 class Phase(IntEnum):
@@ -44,6 +46,7 @@ class Position(NamedTuple):
     rank: int | None
     probing: bool
     """Whether the plan is running a case other than the job's, for a second opinion."""
+    compiling: bool = False
 
 
 class SharedStatus:
@@ -78,6 +81,9 @@ class SharedStatus:
             _PLAN.pack_into(self._memory, _HEAD.size, rank, self.probing, plan.encode(), notes.encode())
         _HEAD.pack_into(self._memory, 0, self._step, self._serial, self._newest, phase)
 
+    def note_compiling(self, is_compiling: bool) -> None:
+        self._memory[_COMPILING] = is_compiling
+
     def take_seconds(self) -> dict[str, float]:
         """The time spent in each phase since the last call."""
         seconds, self.seconds = self.seconds, [0.0] * len(Phase)
@@ -88,7 +94,8 @@ class SharedStatus:
         rank, probing, *texts = _PLAN.unpack_from(self._memory, _HEAD.size)
         name, notes = (text.rstrip(b"\0").decode(errors="replace") for text in texts)
         plan = Plan(name, Traits.from_notes(notes.split()))
-        return Position(step, serial, newest, Phase(phase), plan, None if rank < 0 else rank, bool(probing))
+        flags = bool(probing), bool(self._memory[_COMPILING])
+        return Position(step, serial, newest, Phase(phase), plan, None if rank < 0 else rank, *flags)
 
     def close(self) -> None:
         self._memory.close()

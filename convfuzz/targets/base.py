@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from convfuzz.case.case import Case
-from convfuzz.case.features import BASIC, lacking
+from convfuzz.case.features import BASIC, FEATURES, lacking
 from convfuzz.case.kinds import Role
 from convfuzz.records.plan import Plan
 
@@ -29,6 +29,14 @@ class Unsupported(Exception):
 
 class Refused(Exception):
     """The library offered the plan, then refused to run it."""
+
+
+class Raised(Refused):
+    """A kernel raised an exception that may be a fault, or its way to refuse all cases of some kind."""
+
+    def __init__(self, words: str, on_purpose: bool) -> None:
+        super().__init__(words)
+        self.on_purpose = on_purpose
 
 
 class Overran(Refused):
@@ -137,13 +145,24 @@ class Target(ABC):
 
     on_gpu: bool = False
 
+    def is_kernel(self) -> bool:
+        """Whether it is a user's code with PyTorch's signature. Its cases are drawn for tiles and chunks."""
+        return False
+
     def takes(self) -> frozenset[str]:
-        """Names in `case.features`. A case with any other is `unsupported`, and campaigns don't draw it."""
+        """Words of `case.features`. A case outside them is `unsupported`, and campaigns don't draw it."""
         return BASIC
 
+    def unstated(self) -> frozenset[str]:
+        """The keys on which it may have limits that `takes` lacks. Those are learned from its refusals."""
+        return frozenset()
+
     def require_taken(self, case: Case) -> None:
-        if missing := lacking(self.takes(), case):
-            raise Unsupported(f"this target doesn't take cases with {' or '.join(missing)}")
+        missing = lacking(self.takes(), case)
+        if features := [word for word in missing if word in FEATURES]:
+            raise Unsupported(f"this target doesn't take cases with {' or '.join(features)}")
+        if missing:
+            raise Unsupported(f"this target takes only {' '.join(missing)}")
 
     @abstractmethod
     def versions(self) -> dict[str, str]:

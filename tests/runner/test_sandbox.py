@@ -59,7 +59,7 @@ def test_a_case_over_the_memory_budget_is_inconclusive():
     [
         ("import missing_module", "No module named 'missing_module'"),
         ("def conv2(case, x, w, y): ...", "Did you mean conv2?"),
-        ("def conv(x, w): ...", "must take (case, x, w, y)"),
+        ("def conv(case, x): ...", "must take (case, x, w, y)"),
         ("import os; os.abort()", "signal 6"),
     ],
 )

@@ -15,7 +15,7 @@ from convfuzz.runner.lane import REFUSALS, Lane, Launch, LaunchResult
 from convfuzz.runner.limits import lacks_memory
 from convfuzz.runner.messages import Behaviours, JobCost, as_observed
 from convfuzz.runner.status import Phase, SharedStatus
-from convfuzz.targets.base import OFFERED, Overran, Refused, Runnable, Target, Unsupported
+from convfuzz.targets.base import OFFERED, Overran, Raised, Refused, Runnable, Target, Unsupported
 
 _WORKSPACE_WORDS = "it depends on the workspace's old contents"
 _NUMERIC = (Verdict.WRONG, Verdict.IMPRECISE, Verdict.UNWRITTEN)
@@ -31,7 +31,10 @@ def refusal_run(case: Case, runnable: Runnable | None, refusal: BaseException) -
             case, named, Verdict.OUT_OF_BOUNDS, str(refusal), rank, cause=Cause(strays=(refusal.where,))
         )
     verdict = Verdict.ERROR if isinstance(refusal, Refused) else Verdict.UNSUPPORTED
-    return Run(case, named, verdict, str(refusal), rank, cause=Cause(message=str(refusal)))
+    cause = Cause(message=str(refusal))
+    if isinstance(refusal, Raised):
+        cause = replace(cause, raised=True, on_purpose=refusal.on_purpose)
+    return Run(case, named, verdict, str(refusal), rank, cause=cause)
 
 
 class RunJudge:

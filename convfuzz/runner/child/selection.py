@@ -112,7 +112,8 @@ class PlanSelection:
         scale = self._case.work / miniature.work
         for plan in dict.fromkeys((runnable.plan, Plan(runnable.plan.engine))):
             if (seconds := self._time_on(miniature, plan)) is not None:
-                if seconds < _LOADING_SECONDS and not self._affordable(runnable, seconds * scale):
+                may_speed_up = seconds < _LOADING_SECONDS or self._pace.compiles
+                if may_speed_up and not self._affordable(runnable, seconds * scale):
                     seconds = min(seconds, self._time_on(miniature, plan) or seconds)
                 return seconds * scale
         return 0.0

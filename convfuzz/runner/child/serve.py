@@ -9,6 +9,7 @@ import psutil
 
 from convfuzz.case import tensors
 from convfuzz.errors import UserError
+from convfuzz.runner.child.compiling import watch_compilers
 from convfuzz.runner.child.environment import describe
 from convfuzz.runner.child.host_lane import HostLane
 from convfuzz.runner.child.jobs import JobRunner
@@ -35,6 +36,8 @@ def serve(spec: TargetSpec, connection: Connection, status: SharedStatus) -> Non
 
 def _serve(spec: TargetSpec, connection: Connection, status: SharedStatus) -> None:
     memory_gib, sharing, behaviours = connection.recv()
+    if spec.kind.is_users_code:
+        watch_compilers(status)
     with float_environment_restored():  # Loading a library built with -ffast-math can set flush-to-zero.
         target = spec.kind.load(spec)
     try:

@@ -1,7 +1,10 @@
 """The entries for a user's function, and for the example."""
 
+import contextlib
 import functools
 import importlib
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convfuzz.targets.spec import TargetKind, TargetSpec
@@ -9,6 +12,8 @@ from convfuzz.targets.spec import TargetKind, TargetSpec
 if TYPE_CHECKING:
     from convfuzz.targets.base import Target
     from convfuzz.targets.reproducer import Reproducer
+
+_IMPORTS_TORCH = re.compile(rb"^(import|from) torch\b", re.MULTILINE)
 
 
 class Function(TargetKind):
@@ -20,10 +25,14 @@ class Function(TargetKind):
 
     def preload(self, spec: TargetSpec) -> None:
         """Leaves out the user's own module, which may start threads or touch a GPU."""
-        importlib.import_module("convfuzz.targets.function.target")
+        importlib.import_module("convfuzz.targets.function.loading")
+        file = Path(spec.home)
+        if file.suffix == ".py" and file.is_file() and _IMPORTS_TORCH.search(file.read_bytes()):
+            with contextlib.suppress(ImportError, OSError):  # Importing the file says so.
+                importlib.import_module("torch")
 
     def load(self, spec: TargetSpec) -> "Target":
-        from convfuzz.targets.function.target import load_function
+        from convfuzz.targets.function.loading import load_function
 
         return load_function(spec)
 

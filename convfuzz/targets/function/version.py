@@ -1,17 +1,38 @@
 """A function's version: a hash of its file, and of the user's own code that stands behind it."""
 
 import hashlib
+import inspect
 import re
 import sys
 import sysconfig
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from types import ModuleType
+from typing import Any, NamedTuple
 
 from convfuzz.targets.loaded import loaded_files
 
 _LIBRARY = re.compile(r"[\w./+-]+\.so(?:\.\d+)*")
 _SYSTEM = (sys.prefix, sys.base_prefix, "/usr", "/lib", "/lib64", "/opt")
+
+
+class Source(NamedTuple):
+    """Where a function came from."""
+
+    home: str = ""
+    """The file of the module in which the user named it."""
+    imported: Collection[Path] = ()
+    """The code that importing that module loaded."""
+
+    def versions(self, function: Callable[..., Any]) -> dict[str, str]:
+        try:
+            file = inspect.getfile(inspect.unwrap(function))
+        except TypeError:  # A compiled function has no source, but its module has a file.
+            file = getattr(inspect.getmodule(function), "__file__", None) or self.home
+        if self.home and is_installed(Path(file)) and not is_installed(Path(self.home)):
+            # A package only wraps the user's code, as functools.partial does.
+            file = self.home
+        return {"version": version_of(Path(file), self.imported)} if Path(file).is_file() else {}
 
 
 def loaded_code() -> set[str]:
