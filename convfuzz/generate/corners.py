@@ -127,8 +127,10 @@ def near_tiles(choose: Chooser, mix: Mix, draft: Draft, pushed: list[str]) -> li
 
 
 def _near_tile(choose: Chooser, largest: int) -> int:
-    larger = (1 << power for power in range(_TILES[-1].bit_length(), largest.bit_length()))
-    return choose.pick((*_TILES, *larger)) * choose.between(1, 4) + choose.pick((-1, 1))
+    larger = [1 << power for power in range(_TILES[-1].bit_length(), largest.bit_length())]
+    # A sequence has no other axis to be large on, and its chunks are where state is carried over.
+    chunks = [each for each in larger if each > _MOST_IMAGE_TILE]
+    return choose.pick((*_TILES, *larger, *chunks)) * choose.between(1, 4) + choose.pick((-1, 1))
 
 
 def overpad(choose: Chooser, draft: Draft) -> None:

@@ -40,6 +40,7 @@ def draw_case(choose: Chooser, mix: Mix) -> Case:
     if mix.limits:
         confine(draft, mix.limits)
     pinned = corners.near_tiles(choose, mix, draft, pushed)
+    extreme = max([extreme, *(draft[name] for name in pinned)])
 
     scale = choose.weighted(SCALES) * (_NETWORK_SCALE if family == "network" else 1)
     return finish(draft, mix, budget_for(mix, scale, extreme), pinned + pushed, choose.pick(PREFERRED_SIZES))
