@@ -1,8 +1,9 @@
 """Checks the convolutions of a script or an ONNX file."""
 
+import contextlib
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +13,13 @@ from convfuzz.errors import UserError
 from convfuzz.modelcheck.calls import Call, Recording
 from convfuzz.modelcheck.check import ModelCheck
 from convfuzz.modelcheck.checker import Checker, Status
+from convfuzz.modelcheck.first_pass import FirstPass, Watcher
 from convfuzz.modelcheck.onnx.bounded import within_limits
-from convfuzz.modelcheck.pytorch.script import Script, record_script
+from convfuzz.modelcheck.pytorch.script import Script, recorded
 from convfuzz.modelcheck.rows import Row
 from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
 from convfuzz.modelcheck.sizes import Sweep
+from convfuzz.modelcheck.snapshots import StepVerdict
 from convfuzz.runner.process import SandboxDied
 from convfuzz.targets.spec import TargetSpec
 from convfuzz.words import counted, printable
@@ -42,6 +45,8 @@ class ModelReport(NamedTuple):
     """The labels of the environments in which the calls ran."""
     library: str = ""
     """The name of the library that got only the shapes of an ONNX file's nodes, if no runtime ran them."""
+    answer: str = ""
+    """To the question of --step nan."""
 
     def ending(self) -> Ending:
         account, layers = Account(), defaultdict[str, list[Entry]](list)
@@ -51,43 +56,69 @@ class ModelReport(NamedTuple):
             layers[row.layer].append(Entry(Fate.FAILED, failure) if row.fails else entry)
         for layer, entries in layers.items():
             account.add("layer", worst(entries), repr(layer))
-        if self.recording.trouble:
-            account.add("script", Entry(Fate.UNCHECKED, self.recording.trouble))
+        if troubles := self.recording.troubles:
+            account.add("script", Entry(Fate.UNCHECKED, troubles[0]))
+        all_clear = f"each plan that the model gets is right, in {counted(len(layers), 'layer')}"
         if self.library:
             shapes = f"the shapes of {counted(len(layers), 'layer')}"
-            return account.ending(f"{self.library} is right on {shapes}; no runtime ran the file's nodes")
-        return account.ending(f"each plan that the model gets is right, in {counted(len(layers), 'layer')}")
+            all_clear = f"{self.library} is right on {shapes}; no runtime ran the file's nodes"
+        status, reason = account.ending(all_clear)
+        return Ending(status, f"{reason.rstrip('.')}. {self.answer}" if self.answer else reason)
 
 
-def check_file(source: Script | OnnxFile, options: Options, doing: Callable[[str], None]) -> ModelReport:
-    if not source.file.is_file():
-        why = "it is a folder" if source.file.is_dir() else "no such file"
-        raise UserError(f"Can't read {source.file}: {why}.")
-    if options.save and options.save.exists() and options.save.samefile(source.file):
-        raise UserError(f"--save would overwrite {source.file}. Name another file.")
-    if options.save and (options.save.is_dir() or not options.save.parent.is_dir()):
-        raise UserError(f"Can't write {options.save}. --save takes a file in a folder that exists.")
-    with tempfile.TemporaryDirectory(prefix="convfuzz-model-") as folder, Sandboxes() as sandboxes:
+def check_file(source: Script | OnnxFile, options: Options, watcher: Watcher) -> ModelReport:
+    _require_files(source.file, options.save)
+    step = source.horizon.step if isinstance(source, Script) else ""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="convfuzz-model-")))
+        sandboxes = stack.enter_context(Sandboxes())
         if isinstance(source, Script):
-            recording, lack = record_script(source, Path(folder), doing), "ran no PyTorch convolution"
+            recording = stack.enter_context(recorded(source, folder))
+            lack = f"{source.name} ran no PyTorch convolution"
         else:
-            recording, lack = _read(source), "has no Conv or ConvTranspose node"
+            recording, lack = _read(source), f"{source.file} has no Conv or ConvTranspose node"
             if source.spec.kind.runs_onnx and (recording.calls or recording.unseen):
-                doing(f"loading it in {source.spec.kind.title}")
-                recording.trouble = _load(source, sandboxes)
+                watcher.doing(f"loading it in {source.spec.kind.title}")
+                recording.troubles += filter(None, [_load(source, sandboxes)])
+        checker = Checker(sandboxes)
+        FirstPass(recording, checker, watcher, settles=not step).run()
         if not recording.calls and not recording.unseen:
-            raise UserError(recording.trouble or f"{source.file} {lack}, so there is nothing to check.")
+            nothing = [f"{lack}, so there is nothing to check.", *recording.notes]
+            raise UserError(" ".join(recording.troubles or nothing))
         sweep = None
         if recording.calls and (options.batches or options.images):
             sweep = Sweep(next(iter(recording.calls)), options.batches, options.images)
-        check = ModelCheck(recording, Checker(sandboxes), sweep, options.corpus, doing)
+        check = ModelCheck(recording, checker, sweep, options.corpus, watcher.doing)
         if options.save:
             options.save.write_text(case_file(check.calls), encoding="utf-8")
         rows = check.rows()
-        labels = (sandboxes[call.runtime.setup].environment.label for call in recording.calls)
+        setups = dict.fromkeys(call.runtime.setup for call in recording.calls)
+        labels = dict.fromkeys(sandboxes[setup].environment.label for setup in setups)
         kind = source.spec.kind if isinstance(source, OnnxFile) else None
         library = kind.title if kind and not kind.runs_onnx else ""
-        return ModelReport(rows, recording, list(dict.fromkeys(labels)), library)
+        return ModelReport(rows, recording, list(labels), library, _nan_answer(check.steps) * (step == "nan"))
+
+
+def _require_files(source: Path | None, save: Path | None) -> None:
+    if source and not source.is_file():
+        raise UserError(f"Can't read {source}: {'it is a folder' if source.is_dir() else 'no such file'}.")
+    if source and save and save.exists() and save.samefile(source):
+        raise UserError(f"--save would overwrite {source}. Name another file.")
+    if save and (save.is_dir() or not save.parent.is_dir()):
+        raise UserError(f"Can't write {save}. --save takes a file in a folder that exists.")
+
+
+def _nan_answer(steps: dict[Call, StepVerdict]) -> str:
+    """The first call that made NaN or infinity or spread it, or else the first that passed one on."""
+    with_nan = [(call, step) for call, step in steps.items() if not step.is_finite]
+    if not with_nan:
+        return "No convolution that was seen gave NaN or infinity."
+    first, step = with_nan[0]
+    spreading = next(((call, each) for call, each in with_nan if each.spreads), None)
+    if spreading and step.only_inherits:
+        call, step = spreading
+        return f"NaN came into {first.layer} from elsewhere, and {call.layer} made more of it. {step.words}"
+    return f"NaN or infinity first came out of {first.layer}, {first.direction}. {step.words}"
 
 
 def case_file(calls: Sequence[Call]) -> str:

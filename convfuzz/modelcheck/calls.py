@@ -1,10 +1,10 @@
 """What a model asks of a library: its calls, and the runtime that chooses their plans."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import Op, Role
@@ -38,6 +38,11 @@ class Call:
         return self.case.y if self.transposed else self.case.x
 
 
+@dataclass(frozen=True)
+class BiasRun(Run):
+    """A run that judged the bias's gradient from its case's backward call. No line names that gradient."""
+
+
 class Remedy(NamedTuple):
     """A change to the model that computes the same function in another way."""
 
@@ -59,6 +64,9 @@ class Runtime(ABC):
 
     setup: TargetSetup
 
+    takes_other_sizes: ClassVar[bool] = True
+    """Whether it can run a call at other sizes than the model's."""
+
     @property
     def has_autotuner(self) -> bool:
         """Whether a switch would let timings choose among the plans of `library_runs`."""
@@ -68,6 +76,10 @@ class Runtime(ABC):
     def autotunes(self) -> bool:
         """Whether that switch is on."""
         return False
+
+    def is_repeatable(self, run: Run) -> bool:
+        """Whether the run's line repeats it anywhere, so that its failure can be minimized and stored."""
+        return not isinstance(run, BiasRun)
 
     def timed(self, runs: Sequence[Run]) -> list[Run]:
         """Those of `library_runs` whose plans the autotuner would time, and so could pick."""
@@ -86,8 +98,11 @@ class Runtime(ABC):
         """An own run's convolution on each plan that the library beneath the runtime offers for it."""
 
     @abstractmethod
-    def remedies(self, call: Call, calls: Sequence[Call]) -> Iterator[Remedy]:
-        """What to try on a failing call of a model with these calls, the least intrusive first."""
+    def remedies(self, failing: Sequence[Call], calls: Sequence[Call]) -> Iterator[Remedy]:
+        """What to try on some failing calls of a model, all at once, the least intrusive first.
+
+        Their runtimes are of this one's class, and have its setup. `calls` are all that the model makes.
+        """
 
 
 class Snapshot(NamedTuple):
@@ -103,17 +118,34 @@ class Snapshot(NamedTuple):
 
 @dataclass
 class Recording:
-    """All that was learned of a model before any check."""
+    """All that was learned of a model before any check.
+
+    While it `is_open`, another thread fills it. Until then only the flags and a copy of `calls` may be read.
+    """
 
     calls: dict[Call, None] = field(default_factory=dict)
     """Each once, in the model's order."""
     unseen: dict[str, str] = field(default_factory=dict)
     """Each layer or kind of convolution that can't be checked, with the reason."""
+    refused: dict[Call, str] = field(default_factory=dict)
+    """The calls that raised an error in the model, with its words."""
     fatal: list[Call] = field(default_factory=list)
     """The calls that the script was in when it died or hung."""
-    trouble: str = ""
-    """Why the recording is incomplete, if it is."""
+    troubles: list[str] = field(default_factory=list)
+    """Each reason why the recording is incomplete."""
     devices: dict[str, str] = field(default_factory=dict)
     """For each model of device, the one that is checked."""
     notes: list[str] = field(default_factory=list)
     snapshots: list[Snapshot] = field(default_factory=list)
+    is_open: bool = False
+    has_gone_round: bool = False
+    """Whether the model has repeated a step, and so holds about all the memory that it needs."""
+
+    def add(self, calls: Iterable[Call]) -> None:
+        self.calls.update(dict.fromkeys(calls))
+
+    def close(self) -> None:
+        """A call that has ever returned wasn't refused for what it is. The others get their rows now."""
+        self.refused = {call: words for call, words in self.refused.items() if call not in self.calls}
+        self.add(self.refused)
+        self.is_open = False

@@ -1,6 +1,6 @@
 """From a model's recorded calls to its rows: checks them, and follows up those that fail."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from convfuzz.case import tensors
@@ -8,7 +8,7 @@ from convfuzz.errors import UserError
 from convfuzz.modelcheck.calls import Call, Recording
 from convfuzz.modelcheck.checker import CallResult, Checker, Status
 from convfuzz.modelcheck.faults import FaultNamer
-from convfuzz.modelcheck.rows import Row
+from convfuzz.modelcheck.rows import Row, row_of
 from convfuzz.modelcheck.sizes import Sweep
 from convfuzz.modelcheck.snapshots import StepVerdict, judge_snapshot
 from convfuzz.records.run import Verdict
@@ -16,6 +16,7 @@ from convfuzz.runner.sandbox import InternalError
 
 # Each is a fresh process with other data.
 _FATAL_TRIES = 4
+_ENDED_HERE = "the script ended in this call, though the call doesn't fail in a fresh process"
 
 
 class ModelCheck:
@@ -31,29 +32,48 @@ class ModelCheck:
     ) -> None:
         self._recording, self._checker, self._sweep, self._doing = recording, checker, sweep, doing
         self._namer = FaultNamer(checker.sandboxes, corpus)
-        self._resized = {call: self._at_other_sizes(call) for call in recording.calls}
-        self.calls = [each for call, resized in self._resized.items() for each in (call, *resized)]
+        self.steps: dict[Call, StepVerdict] = {}
+        """Once the rows are made: what became of the calls' own tensors, in the order of the calls."""
+        self._alarms: dict[Row, Call] = {}
+        resizable = (call for call in recording.calls if call.runtime.takes_other_sizes)
+        self._resized = {call: self._at_other_sizes(call) for call in resizable}
+        self.calls = [each for call in recording.calls for each in (call, *self._resized.get(call, ()))]
         """At every size that was asked for."""
 
     def rows(self) -> list[Row]:
         recording, rows = self._recording, []
-        steps = self._judge_snapshots()
-        for number, call in enumerate(recording.calls, 1):
-            self._doing(f"{number} of {len(recording.calls)}, {call.layer}, {call.direction}")
-            tried = self._with_failing_data(call) if call in recording.fatal else call
-            row = self._row(tried, [tried, *self.calls])
+        steps = self.steps = self._judge_snapshots()
+        for call in recording.calls:
+            row = self._row(self._with_failing_data(call) if call in recording.fatal else call)
             if call in steps:
                 row = self._with_step(row, call, steps[call])
-            rows.append(row)
+            rows.append(_unanswered(row, recording.refused.get(call, "")))
             if not row.fails:
                 rows += self._rows_at_other_sizes(call)
         if not any(row.fails for row in rows):
-            rows = [_unexplained(row, recording.fatal) for row in rows]
+            fatal = {(call.layer, call.case) for call in recording.fatal if call not in recording.refused}
+            rows = [_unanswered(row, _ENDED_HERE * ((row.layer, row.case) in fatal)) for row in rows]
         recording.notes += self._notes_on_sizes()
-        unseen = recording.unseen.items()
-        return rows + [
+        remedies, unseen = self._remedies(), recording.unseen.items()
+        return [replace(row, remedy=remedies.get(replace(row, step=""))) for row in rows] + [
             Row(name, None, "", Verdict.UNSUPPORTED, Status.UNCHECKED, detail=why) for name, why in unseen
         ]
+
+    def _remedies(self) -> dict[Row, str]:
+        """One for all the calls that seem to share a fault. Only if none passes does each get its own."""
+        groups: dict[object, dict[Row, Call]] = {}
+        for row, call in self._alarms.items():
+            fault = row.known or (self._checker.result(call).run.engine, row.direction)
+            groups.setdefault((type(call.runtime), call.runtime.setup, fault), {})[row] = call
+        remedies: dict[Row, str] = {}
+        for group in groups.values():
+            for part in (group, *({row: call} for row, call in group.items() if len(group) > 1)):
+                if remedies.keys().isdisjoint(part):
+                    failing = list(part.values())
+                    self._doing(f"{failing[0].layer} fails; trying remedies")
+                    if remedy := self._checker.remedy(failing, [*failing, *self.calls]):
+                        remedies |= dict.fromkeys(part, remedy.code)
+        return remedies
 
     def _with_failing_data(self, call: Call) -> Call:
         """A call in which the script died gets more chances to fail: an overrun shows only by luck."""
@@ -83,7 +103,11 @@ class ModelCheck:
 
     def _rows_at_other_sizes(self, call: Call) -> list[Row]:
         """The least size that fails, or else the least that got no verdict."""
-        if self._sweep is None:
+        if self._sweep is None or not self._sweep.sizes:
+            return []
+        if call not in self._resized:
+            why = "its kernels were generated for one size. Run the script at the others"
+            self._recording.unseen[f"{call.layer} at other sizes"] = why
             return []
 
         def result(resized: Call) -> CallResult:
@@ -96,24 +120,11 @@ class ModelCheck:
         chosen = failing or min(others, key=lambda each: result(each).passes, default=None)
         if chosen is None or result(chosen).status is Status.FINE:
             return []
-        return [self._row(chosen, [chosen, *self.calls])]
+        return [self._row(chosen)]
 
-    def _row(self, call: Call, calls: Sequence[Call]) -> Row:
+    def _row(self, call: Call) -> Row:
         result = self._checker.result(call)
-        run = result.own if result.passes else result.run
-        detail = run.detail
-        if result.status is Status.AUTOTUNER:
-            detail = f"{result.run.verdict} on {result.run.plan}: {result.run.detail}"
-        if result.is_late:
-            detail += ". The autotuner times that plan only with a higher limit, or if memory is short"
-        row = Row(
-            call.layer, call.case, str(run.plan), run.verdict, result.status, None, call.direction, detail
-        )
-        row = replace(row, place=call.place, size=call.size)
-        if result.alarm:
-            self._doing(f"{call.layer} fails; trying remedies")
-            remedy = self._checker.remedy(call, calls)
-            row = replace(row, remedy=remedy.code if remedy else None)
+        row = row_of(call, result)
         if result.run.verdict.fails:
             self._doing(f"{call.layer} fails; minimizing it, and comparing it with known faults")
             try:
@@ -123,6 +134,8 @@ class ModelCheck:
                 # The corpus may be unwritable, or an overrun may break the sandbox. The row stands anyway.
                 cause = str(error).strip().rpartition("\n")[2]
                 self._recording.notes.append(f"The failure in {call.layer} got no id: {cause}")
+        if result.alarm:
+            self._alarms[row] = call
         return row
 
     def _judge_snapshots(self) -> dict[Call, StepVerdict]:
@@ -131,7 +144,7 @@ class ModelCheck:
             self._doing(f"its own tensors, {number} of {len(self._recording.snapshots)}")
             if snapshot.call not in verdicts or not verdicts[snapshot.call].run.verdict.fails:
                 plan = self._checker.result(snapshot.call).own.plan
-                verdicts[snapshot.call] = judge_snapshot(snapshot, plan.traits)
+                verdicts[snapshot.call] = judge_snapshot(snapshot, plan)
         return verdicts
 
     def _with_step(self, row: Row, call: Call, step: StepVerdict) -> Row:
@@ -147,12 +160,11 @@ class ModelCheck:
                 "or other code that wrote to its memory"
             )
             return replace(row, verdict=step.run.verdict, status=Status.WRONG, detail=detail)
-        return replace(self._row(own, [own, *self.calls]), step=step.words)
+        return replace(self._row(own), step=step.words)
 
 
-def _unexplained(row: Row, fatal: Sequence[Call]) -> Row:
-    """A call in which the script died gets no all-clear from passing alone."""
-    if not any((call.layer, call.case) == (row.layer, row.case) for call in fatal):
+def _unanswered(row: Row, why: str) -> Row:
+    """A call that gave the script no result gets no all-clear from passing alone."""
+    if row.fails or not why:
         return row
-    detail = "the script ended in this call, though the call doesn't fail in a fresh process"
-    return replace(row, verdict=Verdict.INCONCLUSIVE, status=Status.UNCHECKED, detail=detail)
+    return replace(row, verdict=Verdict.INCONCLUSIVE, status=Status.UNCHECKED, detail=why)

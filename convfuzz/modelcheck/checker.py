@@ -53,7 +53,7 @@ class Checker:
         self._results: dict[tuple[Case, Runtime, bool], CallResult] = {}
 
     def result(self, call: Call) -> CallResult:
-        key = (call.case, call.runtime, call.transposed)
+        key = _key(call)
         if key not in self._results:
             try:
                 self._results[key] = self._check(call)
@@ -64,12 +64,17 @@ class Checker:
                 self._results[key] = CallResult(Status.UNCHECKED, run, call.runtime.setup, run)
         return self._results[key]
 
-    def remedy(self, call: Call, calls: Sequence[Call]) -> Remedy | None:
-        """The first remedy under which `call` passes, and so does each other call that it affects."""
-        for remedy in call.runtime.remedies(call, calls):
-            affected = sorted(remedy.changed, key=lambda each: each != call)
-            if call in remedy.changed and all(
-                self._stays_sound(each, remedy.changed[each]) for each in affected
+    def forget(self, calls: Sequence[Call]) -> None:
+        """Has these calls checked anew."""
+        self.sandboxes.forget()
+        for call in calls:
+            self._results.pop(_key(call), None)
+
+    def remedy(self, failing: Sequence[Call], calls: Sequence[Call]) -> Remedy | None:
+        """The first remedy under which all of `failing` pass, and so does each other call that it affects."""
+        for remedy in failing[0].runtime.remedies(failing, calls):
+            if all(each in remedy.changed for each in failing) and all(
+                self._stays_sound(each, remedy.changed[each]) for each in (*failing, *remedy.changed)
             ):
                 return remedy
         return None
@@ -93,7 +98,9 @@ class Checker:
                     return CallResult(Status.AUTOTUNER, run, setup, own, runtime.autotunes)
             has_gap = timed and case_entry(setup.spec.label, own.case, timed).fate is Fate.UNCHECKED
             if runtime.autotunes and has_gap:
-                unsure = max(timed, key=lambda run: run.cause.intermittent)
+                unsure = max(
+                    timed, key=lambda run: (run.cause.intermittent, run.verdict is Verdict.INCONCLUSIVE)
+                )
                 return CallResult(Status.UNCHECKED, unsure, setup, own)
             for run in runs:
                 if run.verdict.fails and run.verdict is not Verdict.ERROR:
@@ -111,6 +118,10 @@ class Checker:
             if tried[-1].verdict.fails or tried[-1].verdict is Verdict.PASS:
                 return tried[-1]
         return tried[0]
+
+
+def _key(call: Call) -> tuple[Case, Runtime, bool]:
+    return call.case, call.runtime, call.transposed
 
 
 def _attempts(case: Case, tried: list[Run]) -> Iterator[Case]:

@@ -25,6 +25,8 @@ class FaultNamer:
 
     def name(self, call: Call, result: CallResult) -> tuple[str | None, str | None]:
         """The id under which it is stored, and that of the shipped fault. Only an alarm is stored."""
+        if not call.runtime.is_repeatable(result.run):
+            return None, None
         if result.run not in self._names:
             stored = self._store(result) if result.alarm else None
             known = self._namer(result.setup).explaining(result.run)

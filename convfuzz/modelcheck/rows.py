@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from convfuzz.case.case import Case
-from convfuzz.modelcheck.checker import Status
+from convfuzz.modelcheck.calls import BiasRun, Call
+from convfuzz.modelcheck.checker import CallResult, Status
 from convfuzz.records.run import Verdict
 
 
@@ -24,7 +25,7 @@ class Row:
     remedy: str | None = None
     """Python to paste, under which this layer's calls were seen to pass."""
     direction: str = ""
-    """forward, input gradient or weight gradient."""
+    """forward, input gradient or weight gradient; bias gradient if that is wrong, or computed alone."""
     detail: str = ""
     place: str = ""
     """The calling line."""
@@ -41,3 +42,27 @@ class Row:
     def fails(self) -> bool:
         """Whether the model, as it is set up, can get a failing plan here."""
         return self.verdict.fails
+
+
+def row_of(call: Call, result: CallResult) -> Row:
+    """Without its fault or its remedy."""
+    run = result.own if result.passes else result.run
+    detail = run.detail
+    if result.status is Status.AUTOTUNER:
+        detail = f"{result.run.verdict} on {result.run.plan}: {result.run.detail}"
+    if result.is_late:
+        detail += ". The autotuner times that plan only with a higher limit, or if memory is short"
+    direction = "bias gradient" if isinstance(run, BiasRun) else call.direction
+    plan = str(run.plan)
+    return Row(
+        call.layer,
+        call.case,
+        plan,
+        run.verdict,
+        result.status,
+        None,
+        direction,
+        detail,
+        call.place,
+        call.size,
+    )

@@ -39,6 +39,18 @@ class Sandboxes:
             self._open[setup] = self._stack.enter_context(sandbox)
         return self._open[setup]
 
+    def leave_gpus(self) -> None:
+        """Gives back their memory there, which a model that still runs may yet need."""
+        for setup, sandbox in self._open.items():
+            if setup.spec.kind.on_gpu:
+                sandbox.restart()
+
+    def forget(self) -> None:
+        """Makes each later run a new one, in a fresh process."""
+        self._runs.clear()
+        for sandbox in self._open.values():
+            sandbox.restart()
+
     def runs(self, setup: TargetSetup, case: Case, launches: int = 1) -> list[Run]:
         """Confirmed, on the offered plans that `case` selects, the first choice first."""
         if (setup, case) not in self._runs:

@@ -41,7 +41,8 @@ class Framework(Runtime):
     def library_runs(self, sandboxes, run):
         return (self.tunable, sandboxes.runs(self.tunable, run.case)) if self.tunable else (self.setup, [])
 
-    def remedies(self, call, calls):
+    def remedies(self, failing, calls):
+        (call,) = failing
         yield Remedy("nothing", {call: call})
         yield Remedy("benchmark off", {call: replace(call, runtime=replace(self, benchmark=False))})
 

@@ -6,15 +6,15 @@ import subprocess
 import sys
 
 import pytest
+from torch_scripts import observed
 
 import convfuzz
 from convfuzz.errors import UserError
-from convfuzz.modelcheck.calls import Recording
 from convfuzz.modelcheck.pytorch import events
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-from convfuzz.modelcheck.pytorch.hooks import Hooks, _switches  # noqa: E402
+from convfuzz.modelcheck.pytorch.recorder.descriptions import switches  # noqa: E402
 from convfuzz.targets.pytorch.call import Call  # noqa: E402
 from convfuzz.targets.pytorch.settings import Settings, choices  # noqa: E402
 
@@ -109,8 +109,8 @@ needs_depthwise_switch = pytest.mark.skipif(
 def test_the_autotuners_limit_and_the_depthwise_kernel_are_recorded(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark_limit", 3)
     monkeypatch.setattr(torch.backends.cudnn, "depthwise_kernel", "native")
-    event = {"device": "cuda:0", "variables": {}, "functional": True, "switches": _switches(True)}
-    runtime = events._runtime(event)
+    event = {"device": "cuda:0", "variables": {}, "switches": switches(True)}
+    runtime = events._runtime(event | dict.fromkeys(("functional", "compiled", "written_channels_last")))
     assert (runtime.benchmark_limit, runtime.depthwise_kernel) == (3, "native")
 
 
@@ -131,10 +131,12 @@ def test_a_model_without_a_convolution_gets_no_empty_all_clear():
 
 
 @pytest.mark.slow
-def test_a_compiled_model_gets_no_all_clear_even_from_its_cached_graphs():
+def test_a_model_that_was_compiled_before_is_checked_under_its_layers_names():
     model, x = torch.compile(nn.Sequential(nn.Conv1d(1, 1, 1)).eval(), backend="eager"), torch.rand(1, 1, 3)
     model(x)
-    assert convfuzz.check_model(model, x, backward=False)[-1].verdict == "unsupported"
+    assert [(row.layer, row.verdict) for row in convfuzz.check_model(model, x, backward=False)] == [
+        ("0", "pass")
+    ]
 
 
 @pytest.mark.slow
@@ -154,14 +156,10 @@ def test_a_layer_that_crashes_is_a_row_and_the_caller_lives_on():
 
 def step(model, x):
     """The calls of one forward and backward pass, and its results."""
-    recording = Recording()
-    hooks = Hooks(lambda event, _, run: (events.record(recording, event), run())[1], pytest.fail)
-    try:
+    with observed() as recording:
         y = model(x)
         gradients = torch.autograd.grad(y.sum(), [x, *model.parameters()])
-        return list(recording.calls), [y, *gradients]
-    finally:
-        hooks.remove()
+    return list(recording.calls), [y, *gradients]
 
 
 @pytest.mark.parametrize(
@@ -182,7 +180,7 @@ def test_each_remedy_as_pasted_makes_the_calls_that_were_tried_and_the_same_resu
     weight = model[0].weight
     x = torch.randint(-2, 3, (2, 2, *[5] * (weight.dim() - 2))).to(weight.dtype).requires_grad_()
     calls, results = step(model, x)
-    remedies = list(calls[0].runtime.remedies(calls[0], calls))
+    remedies = list(calls[0].runtime.remedies(calls, calls))
     assert len(calls) == 3 and len(remedies) == count
     for remedy in remedies:
         with monkeypatch.context() as patch:

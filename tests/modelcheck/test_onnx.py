@@ -11,6 +11,7 @@ from driving import convfuzz
 from convfuzz.commands.model import OnnxFile, Options, check_file
 from convfuzz.errors import UserError
 from convfuzz.importers.read import read_cases
+from convfuzz.modelcheck.first_pass import Watcher
 from convfuzz.modelcheck.sandboxes import TargetSetup
 from convfuzz.modelcheck.sizes import parse_sizes
 from convfuzz.oracle.reference import convolve
@@ -58,7 +59,7 @@ def record(file, *dims):
 
 def check(file, target, **options):
     spec = resolve(target if target == "example" else f"{FAULTY}:{target}")
-    return check_file(OnnxFile(file, spec), Options(str(file.parent / "corpus"), **options), lambda _: None)
+    return check_file(OnnxFile(file, spec), Options(str(file.parent / "corpus"), **options), Watcher())
 
 
 def random_node(draw):
@@ -124,6 +125,20 @@ def test_a_remedy_makes_a_model_that_computes_the_same_and_passes(target, dtype,
     assert check(mended, target).rows[1].status == "fine"
     given = {"x": np.ones((2, 3, 8, 8), dtype)}
     assert np.array_equal(*(ReferenceEvaluator(str(each)).run(None, given)[0] for each in (file, mended)))
+
+
+def test_the_failing_layers_come_first_and_share_one_remedy_and_the_right_ones_are_a_count(tmp_path):
+    pads = {"stem": 1, "left": 3, "right": 4}
+    nodes = [
+        helper.make_node("Conv", [source, "w"], [result], name, pads=[pads[name]] * 2)
+        for name, source, result in zip(pads, "xab", "aby", strict=True)
+    ]
+    save(tmp_path / "net.onnx", nodes, (1, 1, 4), {"w": (1, 1, 2)})
+    said = convfuzz("model", "net.onnx", "--target", f"{FAULTY}:wide_padding", cwd=tmp_path).stdout
+    lines = said.splitlines()
+    assert [line.split()[:2] for line in lines[1:3]] == [["wrong", "left"], ["wrong", "right"]]
+    assert lines[3] == "1 other call is right." and "stem" not in said and lines[-1].startswith("Exit 1")
+    assert said.count("This remedy was tried") == 1 and "only 2 nodes mended" in said
 
 
 def test_exact_sums_pass_under_a_bound_that_is_too_wide_and_others_get_no_all_clear(tmp_path):

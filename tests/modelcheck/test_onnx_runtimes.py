@@ -10,6 +10,7 @@ from runtimes import each_runtime, needs, needs_faults_of
 
 from convfuzz.commands.model import OnnxFile, Options, check_file
 from convfuzz.errors import UserError
+from convfuzz.modelcheck.first_pass import Watcher
 from convfuzz.modelcheck.onnx import bounded
 from convfuzz.modelcheck.sandboxes import TargetSetup
 from convfuzz.modelcheck.sizes import parse_sizes
@@ -59,7 +60,7 @@ def int8_pairs(folder):
 
 
 def check(file, target, **options):
-    return check_file(OnnxFile(file, resolve(target)), Options(None, **options), lambda _: None)
+    return check_file(OnnxFile(file, resolve(target)), Options(None, **options), Watcher())
 
 
 def record(file):

@@ -5,12 +5,9 @@ import sys
 
 import pytest
 from driving import convfuzz
+from torch_scripts import check, observed
 
 from convfuzz import check_model
-from convfuzz.commands.model import Options, check_file
-from convfuzz.modelcheck.calls import Recording
-from convfuzz.modelcheck.pytorch import events
-from convfuzz.modelcheck.pytorch.script import Script
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 if not {"x86", "qnnpack"}.issubset(torch.backends.quantized.supported_engines):
@@ -18,8 +15,6 @@ if not {"x86", "qnnpack"}.issubset(torch.backends.quantized.supported_engines):
 
 from torch.ao.nn import quantized  # noqa: E402
 from torch.ao.nn.intrinsic.quantized import ConvReLU1d  # noqa: E402
-
-from convfuzz.modelcheck.pytorch.hooks import Hooks  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.quantize_per_tensor")
 
@@ -82,8 +77,7 @@ def test_each_upsampling_layer_gets_the_status_that_its_own_output_has(engine, t
 def test_a_converted_models_own_results_raise_no_alarm_even_where_they_saturate(activations, tmp_path):
     file = tmp_path / "converted.py"
     file.write_text(CONVERTED)
-    script = Script(file, arguments=(activations,), step="2")
-    answer = check_file(script, Options(str(tmp_path / "corpus")), lambda _: None)
+    answer = check(file, arguments=(activations,), step="2")
     rows = [row for row in answer.rows if row.case.dtype == "u8"]
     assert [(row.layer, row.status, row.case.fuse) for row in rows] == [
         ("1", "fine", "bias-relu"),
@@ -96,14 +90,8 @@ def test_a_converted_models_own_results_raise_no_alarm_even_where_they_saturate(
 
 
 def test_a_call_has_the_layers_own_scales_and_the_engine_that_packed_it(monkeypatch):
-    recording, scales = Recording(), torch.arange(1, 14).double() / 1000
-
-    def handle(event, _tensors, run):
-        events.record(recording, event)
-        return run()
-
-    hooks = Hooks(handle, lambda what: events.record_unseen(recording, what))
-    try:
+    scales = torch.arange(1, 14).double() / 1000
+    with observed() as recording:
         monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
         layer = ConvReLU1d(2, 13, 3, stride=2, padding=1)
         weight = torch.quantize_per_channel(
@@ -113,8 +101,6 @@ def test_a_call_has_the_layers_own_scales_and_the_engine_that_packed_it(monkeypa
         layer.scale, layer.zero_point = 0.3, 5
         torch.backends.quantized.engine = "x86"
         layer(torch.quantize_per_tensor(torch.rand(1, 2, 9), 0.02, 100, torch.quint8))
-    finally:
-        hooks.remove()
     (call,) = recording.calls
     assert (call.runtime.engine, recording.unseen) == ("qnnpack", {})
     assert str(call.case.replace(threads=1)) == (

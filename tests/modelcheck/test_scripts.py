@@ -2,34 +2,18 @@
 
 import subprocess
 import sys
-import textwrap
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from driving import convfuzz
+from torch_scripts import HEAD, check, needs_torch, record, script_of, write
 
 from convfuzz.commands.model import Options, check_file
 from convfuzz.errors import UserError
+from convfuzz.modelcheck.first_pass import Watcher
 from convfuzz.modelcheck.pytorch import script
-from convfuzz.modelcheck.pytorch.script import Script, record_script
 
-pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
-HEAD = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\ntorch.set_num_threads(1)\n"
-
-
-def write(folder, text, head=HEAD):
-    (folder / "train.py").write_text(head + textwrap.dedent(text))
-    return folder / "train.py"
-
-
-def record(file, **settings):
-    (file.parent / "work").mkdir()
-    return record_script(Script(file, **settings), file.parent / "work", lambda _: None)
-
-
-def check(file, **settings):
-    return check_file(Script(file, **settings), Options(str(file.parent / "corpus")), lambda _: None)
+pytestmark = needs_torch
 
 
 def test_an_endless_loop_is_recorded_by_layer_and_stopped_without_its_clean_up(tmp_path):
@@ -75,12 +59,11 @@ def test_an_endless_loop_is_recorded_by_layer_and_stopped_without_its_clean_up(t
         ("1.up", "weight gradient", f"wgrad {up}"),
         ("0", "weight gradient", "wgrad x=2x3x6x6 w=4x3x3x3 dtype=bf16"),
     ]
-    assert not recording.trouble and "was stopped" in recording.notes[0]
+    assert not recording.troubles and "was stopped" in recording.notes[0]
     assert not (tmp_path / "train.py.saved").exists()
 
 
-def test_a_script_does_not_go_on_to_its_end_when_its_child_is_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(script, "_STOP_SECONDS", 1.0)
+def test_a_script_does_not_go_on_to_its_end_when_its_child_is_stopped(tmp_path):
     file = write(
         tmp_path,
         """
@@ -100,7 +83,7 @@ def test_a_place_where_cases_cannot_be_saved_is_refused_before_the_script_runs(t
     file = write(tmp_path, "raise SystemExit('it ran')", head="")
     for place in (tmp_path, tmp_path / "missing/cases.txt"):
         with pytest.raises(UserError, match="--save takes a file"):
-            check_file(Script(file), Options("corpus", save=place), lambda _: None)
+            check_file(script_of(file), Options("corpus", save=place), Watcher())
 
 
 def test_the_first_nan_is_traced_in_a_child_process_and_what_is_unseen_gets_no_all_clear(tmp_path):
@@ -109,7 +92,7 @@ def test_the_first_nan_is_traced_in_a_child_process_and_what_is_unseen_gets_no_a
         """
         import os
         torch.conv1d(torch.ones(1, 1, 4).long(), torch.ones(1, 1, 2).long())
-        torch.mkldnn_convolution(*[torch.ones(1, 1, 3, 3)] * 2, None, [0, 0], [1, 1], [1, 1], 1)
+        torch.conv_tbc(torch.ones(3, 1, 1), torch.ones(2, 1, 1), torch.ones(1))
         layer = nn.Conv1d(2, 3, 3, bias=False).half()
         if os.fork() == 0:
             while True:
@@ -122,10 +105,11 @@ def test_the_first_nan_is_traced_in_a_child_process_and_what_is_unseen_gets_no_a
     assert [(row.layer, row.status) for row in answer.rows] == [
         ("layer", "fine"),
         ("train.py:7", "unchecked"),
-        ("calls of aten.mkldnn_convolution", "unchecked"),
+        ("calls of aten.conv_tbc", "unchecked"),
     ]
     assert "inputs were finite, but large enough to overflow f16" in answer.rows[0].step
-    assert answer.ending()[0] == 2
+    status, reason = answer.ending()
+    assert status == 2 and reason.endswith(f"first came out of layer, forward. {answer.rows[0].step}")
 
 
 @pytest.mark.slow
@@ -171,7 +155,7 @@ def test_a_child_that_ends_in_a_call_is_not_taken_for_the_scripts_failure(tmp_pa
         os.wait() if os.fork() else F.conv1d(torch.rand(2, 2, 9), torch.rand(1, 2, 1))
         """,
     )
-    assert "one of its processes or threads never returned" in record(file).trouble
+    assert "one of its processes or threads never returned" in record(file).troubles[0]
 
 
 @pytest.mark.slow
@@ -211,22 +195,6 @@ def test_a_script_that_dies_in_a_sound_call_names_it_and_gets_no_all_clear(tmp_p
     assert status == 2 and "signal 11" in reason and "weight gradient of 1" in reason
 
 
-@pytest.mark.slow
-def test_a_compiled_model_runs_on_and_gets_no_all_clear(tmp_path):
-    file = write(
-        tmp_path,
-        """
-        @torch.compiler.disable(recursive=False)
-        def outside(x):
-            return torch.conv1d(x, torch.ones(1, 1, 2))
-        torch.compile(lambda x: outside(x.sin()), backend="eager")(torch.rand(1, 1, 5))
-        """,
-    )
-    recording = record(file)
-    assert list(recording.unseen) == ["graphs of torch.compile"]
-    assert len(recording.calls) == 1 and not recording.trouble
-
-
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -234,7 +202,7 @@ def test_a_compiled_model_runs_on_and_gets_no_all_clear(tmp_path):
         ("def f():\n    raise ValueError('no data\\nat all')\nf()", "failed at line 2: ValueError: no data"),
         ("x = (", "failed at line 1: SyntaxError"),
         ("import sys\nsys.exit('usage: train.py DATA')", "failed with status 1: usage: train.py DATA"),
-        ("import time\ntime.sleep(100)", "stopped after 1 s"),
+        ("import time\ntime.sleep(100)", "no PyTorch convolution, so there is nothing to check. .*after 1 s"),
         pytest.param(
             "import torch\ntorch.ones(1, device='cuda:99')",
             "failed at line 2: .*CUDA",
@@ -256,7 +224,7 @@ def test_without_pytorch_the_error_says_how_to_get_it(tmp_path, monkeypatch):
 def test_the_users_own_sitecustomize_still_runs(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.mark = 'customized'")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert "customized" in record(write(tmp_path, "import sys\nsys.exit(sys.mark)", head="")).trouble
+    assert "customized" in record(write(tmp_path, "import sys\nsys.exit(sys.mark)", head="")).troubles[0]
 
 
 def runs(file):

@@ -14,11 +14,13 @@ JOINED = {
         "plan": "x64:gemm_s8s8s32:jit/blocked",
     }
 }
+# The changelog says why these defaults have changed.
+CHANGED_DEFAULTS = {"model": {"--wait": "60.0"}}
 
 
 @pytest.mark.parametrize("name", expected("flags"))
 def test_a_command_keeps_its_flags_and_their_defaults(name):
-    then, now = expected("flags")[name], flags(name)
+    then, now = expected("flags")[name] | CHANGED_DEFAULTS.get(name, {}), flags(name)
     assert then.keys() <= now.keys()
     assert {flag: now[flag] for flag in then if then[flag]} == {f: then[f] for f in then if then[f]}
 

@@ -1,4 +1,4 @@
-"""What runs an ONNX file's nodes, and the remedies that rewrite one of them."""
+"""What runs an ONNX file's nodes, and the remedies that rewrite some of them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,21 +11,22 @@ from convfuzz.modelcheck.sandboxes import Sandboxes, TargetSetup
 from convfuzz.records.run import Run, Verdict
 from convfuzz.targets.graphs.form import Form
 from convfuzz.targets.graphs.padding import PAD_NODE, PADS, padded_as_spelled
+from convfuzz.words import counted
 
 Rewrite = tuple[str, str, Callable[[Call], Call]]
 """What it does in words, its code, and what becomes of a call."""
 
 _REWRITE = """\
 # {what}
-# It writes a copy of the model with only this node mended. For the next node, check that copy.
+# It writes a copy of the model with only {nodes} mended. For another fault, check that copy.
 import onnx
 from onnx import TensorProto, helper
 
 model = onnx.load({file!r})
-at, node = next((at, node) for at, node in enumerate(model.graph.node) if {output!r} in node.output)
-{body}
+{edits}
 onnx.save(model, {copy!r})
 """
+_FIND = "at, node = next((at, node) for at, node in enumerate(model.graph.node) if {output!r} in node.output)"
 _PAD = """\
 counts, padded = node.output[0] + "/pads", node.output[0] + "/padded"
 model.graph.initializer.append(helper.make_tensor(counts, TensorProto.INT64, [{count}], {pads}))
@@ -56,18 +57,26 @@ class _NodeRuntime(Runtime):
     editable: bool
     """Whether the node lies in the main graph, where the remedies look for it."""
 
-    def remedies(self, call: Call, calls: Sequence[Call]) -> Iterator[Remedy]:
-        own = [each for each in calls if each.place == call.place]
+    def remedies(self, failing: Sequence[Call], calls: Sequence[Call]) -> Iterator[Remedy]:
+        offered: dict[str, dict[str, Rewrite]] = {}
+        for call in failing:
+            assert isinstance(call.runtime, _NodeRuntime)
+            for rewrite in call.runtime._rewrites(call) if call.runtime.editable else ():
+                offered.setdefault(rewrite[0], {}).setdefault(call.place, rewrite)
         copy = str(Path(self.file).with_suffix(".mended.onnx"))
-        for what, body, change in self._rewrites(call) if self.editable else ():
-            code = _REWRITE.format(what=what, file=self.file, output=call.place, body=body, copy=copy)
-            yield Remedy(code, {each: change(each) for each in own})
+        for what, nodes in offered.items():
+            edits = "\n".join(
+                f"{_FIND.format(output=place)}\n{body}" for place, (_, body, _) in nodes.items()
+            )
+            mended = counted(len(nodes), "node")
+            code = _REWRITE.format(what=what, nodes=mended, file=self.file, edits=edits, copy=copy)
+            yield Remedy(code, {each: nodes[each.place][2](each) for each in calls if each.place in nodes})
 
     def _rewrites(self, call: Call) -> Iterator[Rewrite]:
         if call.case.dtype in _NARROW_TYPES:
             body = _WIDEN.format(narrow=_NARROW_TYPES[call.case.dtype])
             yield (
-                "Computes this node in f32.",
+                "Computes a node in f32.",
                 body,
                 lambda each: replace(each, case=each.case.replace(dtype=DType.F32)),
             )
@@ -94,7 +103,7 @@ class LibraryRuntime(_NodeRuntime):
         case = call.case
         if any(case.pad_before + case.pad_after) and not call.transposed and not case.dtype.integer:
             pads = [0, 0, *case.pad_before, 0, 0, *case.pad_after]
-            what = "Moves this node's padding into a Pad node. Keep the runtime from fusing the two again."
+            what = "Moves a node's padding into a Pad node. Keep the runtime from fusing the two again."
             body = _PAD.format(count=len(pads), pads=pads)
             yield what, body, lambda each: replace(each, case=padded_beforehand(each.case))
         yield from super()._rewrites(call)
@@ -125,7 +134,7 @@ class OwnRuntime(_NodeRuntime):
 
     def _rewrites(self, call: Call) -> Iterator[Rewrite]:
         if self.form.spelling not in (PADS, PAD_NODE):
-            what = "States this node's padding as pads, which hold for the sizes that were checked."
+            what = "States a node's padding as pads, which hold for the sizes that were checked."
             body = _RESPELL.format(pads=[*call.case.pad_before, *call.case.pad_after])
             runtime = replace(self, form=self.form._replace(spelling=PADS))
             yield what, body, lambda each: replace(each, runtime=runtime)

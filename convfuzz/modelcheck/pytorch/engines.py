@@ -41,7 +41,7 @@ class EngineRuntime(Runtime):
     def excuse(self, case: Case) -> str:
         return _REDUCE_RANGE if self.engine != _UNSATURATING and may_saturate(case) else ""
 
-    def remedies(self, call: Call, calls: Sequence[Call]) -> Iterator[Remedy]:
+    def remedies(self, failing: Sequence[Call], calls: Sequence[Call]) -> Iterator[Remedy]:
         others = sorted(set(self.built) - {self.engine}, key=lambda each: (each == _UNSATURATING, each))
         for engine in others:
             needs_range = self.engine == _UNSATURATING

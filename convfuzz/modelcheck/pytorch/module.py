@@ -1,16 +1,17 @@
 """Checks the convolutions of an `nn.Module` from Python, and leaves the module as it was."""
 
 import os
-from collections.abc import Callable
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from convfuzz.errors import UserError
-from convfuzz.modelcheck.calls import Recording
 from convfuzz.modelcheck.check import ModelCheck
 from convfuzz.modelcheck.checker import Checker
 from convfuzz.modelcheck.pytorch import events
 from convfuzz.modelcheck.rows import Row
 from convfuzz.modelcheck.sandboxes import Sandboxes
+from convfuzz.targets.gpu_wheels import torch_hint
 
 
 def check_model(
@@ -27,42 +28,30 @@ def check_model(
     input requires its gradient. Failures are minimized and stored if `corpus` names a place for them.
 
     Each convolution is tried in another process first, so one that crashes can't end this one. The model's
-    weights, buffers and gradients, the inputs and the random generators stay as they were.
+    weights, buffers and gradients, the inputs and the random generators stay as they were. Code that
+    torch.compile has compiled in this process is dropped, and is compiled again when it next runs.
     """
     try:
         import torch
 
-        from convfuzz.modelcheck.pytorch import hooks, state
+        from convfuzz.modelcheck.pytorch import state
+        from convfuzz.modelcheck.pytorch.trial import Trial
     except ImportError as error:
-        raise UserError(f"check_model needs PyTorch: {error}. Run: pip install torch") from None
+        raise UserError(f"check_model needs PyTorch: {error}. {torch_hint()}") from None
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"check_model takes a torch.nn.Module, not {type(model).__name__}.")
-    recording, graphs = Recording(), hooks.compiled_graphs()
-    forward: list[hooks.Event] = []
-    with Sandboxes() as sandboxes:
+    with tempfile.TemporaryDirectory(prefix="convfuzz-model-") as folder, Sandboxes() as sandboxes:
         checker = Checker(sandboxes)
-
-        def handle(event: hooks.Event, tensors: dict[str, Any], run: Callable[[], Any]) -> Any:
-            calls = events.record(recording, event)
-            if event["backward"]:  # Nothing depends on a gradient's values.
-                return state.zero_gradients(event, tensors)
-            forward.append(event)
-            if any(checker.result(call).alarm for call in calls):
-                return state.zero_output(tensors["input"], calls[0].case)
-            return run()
-
-        installed = hooks.Hooks(handle, lambda what: events.record_unseen(recording, what))
-        try:
+        trial = Trial(checker, Path(folder))
+        with trial.observing():
             wants_backward = state.run_and_restore(model, inputs, keywords or {}, backward)
-        finally:
-            installed.remove()
-        if hooks.compiled_graphs() > graphs or state.is_compiled(model):
-            events.record_unseen(recording, hooks.COMPILED)
-        if not recording.calls and not recording.unseen:
-            raise UserError("The model ran no convolution on these inputs, so nothing was checked.")
+        recording = trial.recording
         if wants_backward:
             # No gradient leads back from the result past an argmax, or to a loss that the model only keeps.
-            events.record_missing_backward(recording, forward)
+            events.record_missing_backward(recording, trial.forward)
+        recording.close()
+        if not recording.calls and not recording.unseen:
+            raise UserError("The model ran no convolution on these inputs, so nothing was checked.")
         if backward and all(call.direction == "forward" for call in recording.calls):
             recording.unseen["backward passes"] = (
                 "no convolution's input or weight requires a gradient, or the model runs under "

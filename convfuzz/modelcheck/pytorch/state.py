@@ -30,12 +30,6 @@ def run_and_restore(
     return backward
 
 
-def is_compiled(model: Any) -> bool:
-    """Whether a part of it was given to torch.compile, whose graphs may have been made earlier."""
-    calls = (call for each in model.modules() for call in (each.forward, each._compiled_call_impl))
-    return any(hasattr(call, "_torchdynamo_orig_callable") for call in calls)
-
-
 def zero_output(x: Any, case: Case) -> Any:
     """What stands for the result of a forward call that mustn't run."""
     placement = case.placements[case.result]

@@ -1,23 +1,25 @@
-"""Remedies that wrap a function such as F.conv2d, and change only the calls with one shape of weight.
+"""Remedies that wrap a function such as F.conv2d, and change only the calls with some shapes of weight.
 
 Layers call those functions too. So one form serves layers and functional calls, and needs no name from the
 user's script.
 """
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from convfuzz.case.case import Case, shape_text
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.kinds import DataKind, DType, Layout
 from convfuzz.modelcheck.calls import Call, Remedy, padded_beforehand
+from convfuzz.words import some
 
-_WRAPPER = """\
-# Runs the convolutions whose weight is {weight} {how}.
+_HEAD = """\
+# Runs the convolutions whose weight is {weights} {how}.
 # Paste it at the top of the script.
 import torch
-
+"""
+_WRAPPER = """
 
 def mended_{function}({parameters}, plain=torch.{function}, **keywords):
     if {unaffected}:
@@ -31,37 +33,62 @@ _PLAIN_ARGUMENTS = {
     "parameters": "input, weight, bias=None, *rest",
     "arguments": "input, weight, bias, *rest",
 }
+_NAMED_WEIGHTS = 3
 
 
-def wrappers(call: Call, calls: Sequence[Call], device: str) -> Iterator[Remedy]:
-    case = call.case
-    alike = [each for each in calls if (each.case.w, each.transposed) == (case.w, call.transposed)]
-    if case.rank > 1:
-        yield _other_format(call, alike)
-    # A model's own tensors fit only their own shape.
-    if any(case.pad_before) and not call.transposed and case.data_kind is not DataKind.FILE:
-        yield _explicit_padding(call, alike)
-    if case.dtype is not DType.F64:
-        yield _wider_type(call, alike, device)
-
-
-def _other_format(call: Call, alike: Sequence[Call]) -> Remedy:
-    formats = {
-        Layout.NCHW: "torch.contiguous_format",
-        Layout.NHWC: "torch.channels_last" if call.case.rank == 2 else "torch.channels_last_3d",
-    }
-    old = call.case.layout
+def other_format(failing: Sequence[Call], calls: Sequence[Call]) -> Iterator[Remedy]:
+    """Both of its tensors are packed afterwards."""
+    (old, *others), ranks = {each.case.layout for each in failing}, {each.case.rank for each in failing}
+    if others or 1 in ranks:
+        return
     new = Layout.NCHW if old is Layout.NHWC else Layout.NHWC
-    # Unlike `contiguous`, `clone` also sets the strides of axes of size 1, which PyTorch goes by.
-    # The result goes back to its old format, so that the later layers get the calls that were checked.
+
+    def body(rank: int) -> str:
+        # Unlike `contiguous`, `clone` also sets the strides of axes of size 1, which PyTorch goes by.
+        # The result goes back to its old format, so that the later layers get the calls that were checked.
+        return f"""\
+            input, weight = (each.clone(memory_format={_format(new, rank)}) for each in (input, weight))
+            return plain(input, weight, bias, *rest, **keywords).clone(memory_format={_format(old, rank)})"""
+
+    code = _head(failing, f"in {_format(new, min(ranks))}") + _by_weight(failing, body)
+    yield Remedy(code, _changed(_alike(failing, calls), lambda case: case.replace(layout=new)))
+
+
+def explicit_padding(failing: Sequence[Call], calls: Sequence[Call]) -> Iterator[Remedy]:
+    # A model's own tensors fit only their own shape.
+    if any(each.transposed or each.case.data_kind is DataKind.FILE for each in failing):
+        return
+    if not all(any(each.case.pad_before) for each in failing):
+        return
+    padded = {_padding(each): each for each in failing}
+    code = _head(failing, "on an input that is padded beforehand") + "".join(map(_padder, padded.values()))
+    yield Remedy(code, _changed((each for each in calls if _padding(each) in padded), padded_beforehand))
+
+
+def wider_type(failing: Sequence[Call], calls: Sequence[Call], device: str) -> Iterator[Remedy]:
+    dtypes = {each.case.dtype for each in failing}
+    if DType.F64 in dtypes:
+        return
+    wider = DType.F64 if DType.F32 in dtypes else DType.F32
+    name = f"torch.{FORMATS[wider].numpy}"
     body = f"""\
-        input, weight = (each.clone(memory_format={formats[new]}) for each in (input, weight))
-        return plain(input, weight, bias, *rest, **keywords).clone(memory_format={formats[old]})"""
-    code = _code(call, f"in {formats[new]}", body)
-    return Remedy(code, _changed(alike, lambda case: case.replace(layout=new)))
+        dtype = torch.get_autocast_dtype("{device}") if torch.is_autocast_enabled("{device}") else input.dtype
+        input, weight, bias = (each if each is None else each.to({name}) for each in (input, weight, bias))
+        with torch.autocast("{device}", enabled=False):
+            return plain(input, weight, bias, *rest, **keywords).to(dtype)"""
+    code = _head(failing, f"in {name}") + _by_weight(failing, lambda _: body)
+    yield Remedy(code, _changed(_alike(failing, calls), lambda case: case.replace(dtype=wider)))
 
 
-def _explicit_padding(call: Call, alike: Sequence[Call]) -> Remedy:
+def _format(layout: Layout, rank: int) -> str:
+    return "torch.contiguous_format" if layout is Layout.NCHW else "torch.channels_last" + "_3d" * (rank == 3)
+
+
+def _padding(call: Call) -> tuple[object, ...]:
+    return call.transposed, call.case.w, call.case.pad_before, call.case.dilation
+
+
+def _padder(call: Call) -> str:
     case = call.case
     pad, dilation = case.pad_before, case.dilation
     spellings = _spellings(pad)
@@ -72,27 +99,13 @@ def _explicit_padding(call: Call, alike: Sequence[Call]) -> Remedy:
     body = f"""\
         input = torch.nn.functional.pad(input, {ends})
         return plain(input, weight, bias, stride, 0, dilation, groups)"""
-    code = _code(
+    return _wrapper(
         call,
-        "on an input that is padded beforehand",
+        f"weight.shape != {case.w} or padding not in {spellings} or dilation not in {_spellings(dilation)}",
         body,
-        f" or padding not in {spellings} or dilation not in {_spellings(dilation)}",
         parameters="input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1",
         arguments="input, weight, bias, stride, padding, dilation, groups",
     )
-    affected = [each for each in alike if (each.case.pad_before, each.case.dilation) == (pad, dilation)]
-    return Remedy(code, _changed(affected, padded_beforehand))
-
-
-def _wider_type(call: Call, alike: Sequence[Call], device: str) -> Remedy:
-    wider = DType.F64 if call.case.dtype is DType.F32 else DType.F32
-    name = f"torch.{FORMATS[wider].numpy}"
-    body = f"""\
-        dtype = torch.get_autocast_dtype("{device}") if torch.is_autocast_enabled("{device}") else input.dtype
-        input, weight, bias = (each if each is None else each.to({name}) for each in (input, weight, bias))
-        with torch.autocast("{device}", enabled=False):
-            return plain(input, weight, bias, *rest, **keywords).to(dtype)"""
-    return Remedy(_code(call, f"in {name}", body), _changed(alike, lambda case: case.replace(dtype=wider)))
 
 
 def _spellings(values: tuple[int, ...]) -> list[object]:
@@ -100,17 +113,36 @@ def _spellings(values: tuple[int, ...]) -> list[object]:
     return [values, list(values), *values[:1] * (len(set(values)) == 1)]
 
 
-def _code(call: Call, how: str, body: str, condition: str = "", **signature: str) -> str:
-    return _WRAPPER.format(
-        function=f"conv{'_transpose' * call.transposed}{call.case.rank}d",
-        weight=shape_text(call.case.w),
-        how=how,
-        unaffected=f"weight.shape != {call.case.w}{condition}",
-        body=textwrap.indent(textwrap.dedent(body), "    "),
-        **(signature or _PLAIN_ARGUMENTS),
-    )
+def _head(failing: Sequence[Call], how: str) -> str:
+    weights = list(dict.fromkeys(shape_text(each.case.w) for each in failing))
+    return _HEAD.format(weights=some(weights, _NAMED_WEIGHTS, " or "), how=how)
 
 
-def _changed(calls: Sequence[Call], change: Callable[[Case], Case]) -> dict[Call, Call]:
+def _by_weight(failing: Sequence[Call], body: Callable[[int], str]) -> str:
+    """A wrapper for each function that the calls go through. `body` gets its number of spatial axes."""
+    code = ""
+    for function, call in {_function(each): each for each in failing}.items():
+        shapes = dict.fromkeys(each.case.w for each in failing if _function(each) == function)
+        code += _wrapper(
+            call, f"weight.shape not in {list(shapes)}", body(call.case.rank), **_PLAIN_ARGUMENTS
+        )
+    return code
+
+
+def _wrapper(call: Call, unaffected: str, body: str, **signature: str) -> str:
+    indented = textwrap.indent(textwrap.dedent(body), "    ")
+    return _WRAPPER.format(function=_function(call), unaffected=unaffected, body=indented, **signature)
+
+
+def _function(call: Call) -> str:
+    return f"conv{'_transpose' * call.transposed}{call.case.rank}d"
+
+
+def _alike(failing: Sequence[Call], calls: Sequence[Call]) -> list[Call]:
+    weights = {(each.case.w, each.transposed) for each in failing}
+    return [each for each in calls if (each.case.w, each.transposed) in weights]
+
+
+def _changed(calls: Iterable[Call], change: Callable[[Case], Case]) -> dict[Call, Call]:
     """The wrappers copy their tensors, and a copy is packed and aligned."""
     return {each: replace(each, case=change(each.case).replace(xgap=0, ygap=0, offset=0)) for each in calls}

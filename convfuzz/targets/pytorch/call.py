@@ -1,7 +1,7 @@
 """A case as one call of PyTorch, and what convfuzz does around it: padding, flipping, alpha, beta, ReLU."""
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,6 +12,8 @@ from convfuzz.case.epilogue import Add, Relu, Scale
 from convfuzz.case.formats import FORMATS
 from convfuzz.case.kinds import DType, Mode, Op, Role
 from convfuzz.case.placement import Placement
+from convfuzz.targets.pytorch import operators
+from convfuzz.targets.pytorch.invocation import PLAIN, Invocation
 
 Tensor = Any
 Tensors = Mapping[Role, Tensor]
@@ -49,14 +51,22 @@ def stand_ins(case: Case, device: str) -> Tensors:
     return tensors
 
 
+def restrided(tensor: Tensor, strides: Sequence[int], offset: int) -> Tensor:
+    """A copy with these strides, that many elements into memory of its own. Its gaps hold NaN."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
+    return (
+        tensor.new_full((offset + span,), torch.nan).as_strided(tensor.shape, strides, offset).copy_(tensor)
+    )
+
+
 class Call:
     """One case as a call. With `transposed` it is a transposed convolution's, in which x and y change places.
 
     A dgrad is then the forward pass, and a fwd the gradient of its input.
     """
 
-    def __init__(self, case: Case, transposed: bool) -> None:
-        self.case, self.transposed = case, transposed
+    def __init__(self, case: Case, transposed: bool, invocation: Invocation = PLAIN) -> None:
+        self.case, self.transposed, self.invocation = case, transposed, invocation
         # PyTorch pads both ends alike. The rest becomes zeros in a copy of x.
         self._padding = list(map(min, case.pad_before, case.pad_after))
         self._rest = [
@@ -71,31 +81,82 @@ class Call:
 
     def backend(self, tensors: Tensors) -> str:
         """The backend that PyTorch picks under its present settings, by the name that it has there."""
+        if self.invocation.operator:
+            return operators.BACKENDS[self.invocation.operator]
         first = tensors[Role.Y] if self.transposed else self.padded(tensors[Role.X])
-        name = str(torch._C._select_conv_backend(first, tensors[Role.W], None, *self.geometry()).name)
+        name = str(
+            torch._C._select_conv_backend(first, self._laid(tensors[Role.W]), None, *self.geometry()).name
+        )
         # Python's copy of the enum lacks this member, and calls it "???".
         return name if name.isalnum() else "MkldnnTranspose" if self.transposed else "Unnamed"
 
     def convolution(self, tensors: Tensors) -> Tensor:
         """A new tensor with the sums, and with the bias if PyTorch can add it."""
-        case, aten = self.case, torch.ops.aten
-        x, w, y = self.padded(tensors[Role.X]), tensors[Role.W], tensors[Role.Y]
-        source, output = (y, x) if self.transposed else (x, y)
-        flips = case.mode is Mode.CONV
-        if case.op is Op.WGRAD:
-            sums = aten.convolution_backward(output, source, w, None, *self.geometry(), [False, True, False])[
-                1
-            ]
-            return sums.flip(self._spatial) if flips else sums
-        w = w.flip(self._spatial) if flips else w
-        if self.is_forward:
-            bias = tensors[Role.BIAS].flatten() if self._own_bias else None
-            sums = aten.convolution(source, w, bias, *self.geometry())
+        if self.case.op is Op.WGRAD:
+            return self._flipped(self.gradients(tensors)[1])
+        if not self.is_forward:
+            return self.cropped(self.gradients(tensors)[0])
+        source, w, _ = self._operands(tensors)
+        bias = tensors[Role.BIAS].flatten() if self._own_bias else None
+        if self.invocation.operator:
+            return self.cropped(self._by_name(source, w, bias=bias))
+        return self.cropped(torch.ops.aten.convolution(source, w, bias, *self.geometry()))
+
+    def gradients(self, tensors: Tensors) -> Sequence[Tensor]:
+        """The backward call's gradients of its input, its weight and its bias, where it is asked."""
+        source, w, output = self._operands(tensors)
+        mask = self.invocation.mask(self.case)
+        results: Sequence[Tensor]
+        if self.invocation.operator:
+            results = self._by_name(source, w, grad_output=output, output_mask=mask)
         else:
-            sums = aten.convolution_backward(output, source, w, None, *self.geometry(), [True, False, False])[
-                0
-            ]
-        return self.cropped(sums)
+            bias_sizes = [output.shape[1]] if mask[2] else None
+            results = torch.ops.aten.convolution_backward(
+                output, source, w, bias_sizes, *self.geometry(), mask
+            )
+        return results
+
+    def _operands(self, tensors: Tensors) -> tuple[Tensor, Tensor, Tensor]:
+        """The input, the weight and the output, as PyTorch sees them."""
+        x, w, y = self.padded(tensors[Role.X]), tensors[Role.W], tensors[Role.Y]
+        w = self._laid(w if self.case.op is Op.WGRAD else self._flipped(w))
+        return (y, w, x) if self.transposed else (x, w, y)
+
+    def _flipped(self, w: Tensor) -> Tensor:
+        return w.flip(self._spatial) if self.case.mode is Mode.CONV else w
+
+    def _laid(self, w: Tensor) -> Tensor:
+        strides = self.invocation.weight_strides
+        return restrided(w, strides, self.case.offset[1]) if strides else w
+
+    def _by_name(self, source: Tensor, w: Tensor, **given: Any) -> Any:
+        """Calls the backend's own operator. Each takes some of the same arguments, in an order of its own."""
+        name, cudnn = self.invocation.operator, torch.backends.cudnn
+        operator = getattr(getattr(torch.ops.aten, name), operators.overload(name))
+        stride, padding, dilation, _, output_padding, groups = self.geometry()
+        given |= {"self": source, "input": source, "weight": w, "kernel_size": w.shape[2:], "groups": groups}
+        given |= {
+            "stride": stride,
+            "padding": padding,
+            "dilation": dilation,
+            "output_padding": output_padding,
+        }
+        given |= {name: getattr(cudnn, name) for name in ("benchmark", "deterministic", "allow_tf32")}
+        return operator(*(given[argument.name] for argument in operator._schema.arguments))
+
+    def is_possible(self) -> bool:
+        """Whether the invocation can stand for the case. An operator may lack an argument that it needs."""
+        case, name = self.case, self.invocation.operator
+        if not self.invocation.fits(case, self.transposed):
+            return False
+        if not name:
+            return True
+        schema = getattr(getattr(torch.ops.aten, name), operators.overload(name))._schema
+        has = {argument.name: argument for argument in schema.arguments}
+        needs = {"dilation": max(case.dilation) > 1, "bias": self._own_bias}
+        is_grouped_right = case.w[1] == 1 if "depthwise" in name else case.groups == 1 or "groups" in has
+        has_rank = case.rank == has["padding"].N if has["padding"].N else case.rank > 1
+        return is_grouped_right and has_rank and all(each in has for each in needs if needs[each])
 
     def cropped(self, sums: Tensor) -> Tensor:
         """A dgrad's result without the padding that `padded` adds to x."""

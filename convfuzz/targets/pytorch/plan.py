@@ -64,7 +64,7 @@ class Backend(Runnable):
         words = settings.words if self._is_cudnn else []
         if backend.startswith("Mkldnn") and settings.deterministic:
             words = ["deterministic"]
-        self.plan = Plan.of(backend.lower(), *words, traits=self._declared(backend))
+        self.plan = Plan.of(backend.lower(), *words, *call.invocation.words, traits=self._declared(backend))
 
     def prepare(self) -> None:
         if self._is_cudnn and not self._settings.benchmark:

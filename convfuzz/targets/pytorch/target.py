@@ -9,10 +9,14 @@ import torch
 from convfuzz.case.case import Case
 from convfuzz.case.features import BASIC
 from convfuzz.case.kinds import Role
-from convfuzz.targets.base import Runnable, Scope, Target, Unsupported
+from convfuzz.records.plan import plan_of
+from convfuzz.records.run import Verdict
+from convfuzz.targets.base import Refused, Runnable, Scope, Target, Unsupported
 from convfuzz.targets.loaded import isa_limit, loaded_files
 from convfuzz.targets.pytorch import quantized
+from convfuzz.targets.pytorch.bias import wrong_bias_gradient
 from convfuzz.targets.pytorch.call import Call, stand_ins
+from convfuzz.targets.pytorch.invocation import Invocation
 from convfuzz.targets.pytorch.plan import Backend, on_stream
 from convfuzz.targets.pytorch.settings import Settings, choices
 from convfuzz.targets.pytorch.shapes import answer_shapes
@@ -63,11 +67,12 @@ class TorchTarget(Target):
         # Benchmarking tries many engines at every launch.
         benchmark = scope.find or scope.compiled or case.plan is not None
         plans: dict[str, Runnable] = {}
+        invocation = Invocation.of(plan_of(case))
         with on_stream(self._device, stream):
             tensors = stand_ins(case, self._device)
-            for call in (Call(case, transposed) for transposed in (False, True)):
+            for call in (Call(case, transposed, invocation) for transposed in (False, True)):
                 # A gradient has no bias, and the case without one tests the same call.
-                if Role.BIAS in case.inputs and not call.is_forward:
+                if (Role.BIAS in case.inputs and not call.is_forward) or not call.is_possible():
                     continue
                 for rank, settings in enumerate(choices(call, self._device, benchmark)):
                     settings.apply(self._device, case.threads)
@@ -77,11 +82,25 @@ class TorchTarget(Target):
         # `cudnn` names a plan as well as an engine, and a failing run's line must repeat just that run.
         return [plans[case.plan]] if case.plan in plans else list(plans.values())
 
-    def picked_plan(self, case: Case, transposed: bool, switches: Mapping[str, Any]) -> str:
+    def picked_plan(
+        self, case: Case, transposed: bool, switches: Mapping[str, Any], invocation: Invocation
+    ) -> str:
         """The plan that PyTorch gives a case under `switches`, which are fields of `Settings`."""
-        call, settings = Call(case, transposed), Settings(**switches)
+        call, settings = Call(case, transposed, invocation), Settings(**switches)
         settings.apply(self._device, case.threads)
         return str(Backend(call.backend(stand_ins(case, self._device)), call, settings, self._device, 0).plan)
+
+    def judge_bias_gradient(
+        self, case: Case, transposed: bool, switches: Mapping[str, Any], invocation: Invocation
+    ) -> tuple[Verdict, str]:
+        """The verdict on the bias's gradient from the case's backward call, with its detail."""
+        try:
+            with on_stream(self._device, 0):
+                Settings(**switches).apply(self._device, case.threads)
+                wrong = wrong_bias_gradient(Call(case, transposed, invocation), self._device)
+        except (Refused, Unsupported, MemoryError) as refusal:
+            return Verdict.INCONCLUSIVE, f"the bias's gradient wasn't computed: {refusal}"
+        return Verdict.WRONG if wrong else Verdict.PASS, wrong
 
     def answer_shapes(self, questions: Sequence[Question]) -> Answers:
         return answer_shapes(self._device, questions)

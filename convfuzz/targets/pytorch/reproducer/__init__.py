@@ -12,6 +12,7 @@ from convfuzz.records.plan import Plan, plan_of
 from convfuzz.records.run import Run
 from convfuzz.targets import cublas
 from convfuzz.targets.filing import Culprit, NamedTensor, PublicReport
+from convfuzz.targets.pytorch.invocation import PLAIN, Invocation
 from convfuzz.targets.reproducer import Fields, Framework, Name, Reproducer
 
 # The script's reference is PyTorch's own float64 convolution on the CPU, which takes seconds beyond this.
@@ -70,6 +71,7 @@ class TorchReproducer(Reproducer):
         return {
             "uneven": any(case.pad_before != case.pad_after for case in cases),
             "depthwise": any("depthwise" in plan_of(case).settings for case in cases),
+            "invoked": any(Invocation.of(plan_of(case)) != PLAIN for case in cases),
             "integers": any(case.dtype.integer for case in cases),
             "floats": not all(case.dtype.integer for case in cases),
             "scaled": any((case.alpha, case.beta) != (1, 0) for case in cases),
@@ -78,6 +80,10 @@ class TorchReproducer(Reproducer):
     def fields(self, case: Case, cases: Sequence[Case]) -> Fields:
         used = self.context(cases)
         fields = self._switches(case) if used["floats"] else {}
+        if used["invoked"]:
+            invocation = Invocation.of(plan_of(case))
+            fields |= {"mask": tuple(invocation.mask(case)), "weight_strides": invocation.weight_strides}
+            fields |= {"operator": invocation.operator}
         if used["integers"]:
             fields |= {name: getattr(case, name) for name in (*SCALES, *ZEROS)}
             fields |= {"engine": case.plan or "x86", "threads": case.threads}
@@ -127,4 +133,4 @@ def _is_transposed(case: Case) -> bool:
 
 
 def _transposes(plan: Plan) -> bool:
-    return "transpose" in plan
+    return "transpose" in plan.engine
