@@ -1,4 +1,4 @@
-"""A sitecustomize that plants the fault named in PLANT in PyTorch's CPU kernels, in the sandbox too."""
+"""A sitecustomize that plants the faults named in PLANT in PyTorch's CPU kernels, in the sandbox too."""
 
 import importlib.machinery
 import os
@@ -13,7 +13,7 @@ WRONG_WEIGHT = {
 
 
 def plant(torch):
-    fault, library = os.environ["PLANT"], torch.library.Library("aten", "IMPL")
+    faults, library = os.environ["PLANT"].split(), torch.library.Library("aten", "IMPL")
     sys.modules["planted"] = library  # Its kernels last as long as it does.
 
     def replace(name, spoil):
@@ -22,16 +22,15 @@ def plant(torch):
 
     def backward(results, _dy, _x, w, *rest):
         (dx, dw, db), mask = results, rest[-1]
-        if mask[1] and WRONG_WEIGHT.get(fault, lambda *_: False)(w, mask):
+        if mask[1] and any(WRONG_WEIGHT[each](w, mask) for each in faults if each in WRONG_WEIGHT):
             dw = dw + 1
-        return dx, dw, db * 0 if fault == "bias" and mask[2] else db
+        return dx, dw, db * 0 if "bias" in faults and mask[2] else db
 
-    if fault == "strides":
+    replace("convolution_backward", backward)
+    if "strides" in faults:
         replace("_convolution", lambda y, _x, w, *_: y + (w.stride(0) < w.stride(1)))
-    elif fault == "operator":
+    if "operator" in faults:
         replace("slow_conv_dilated2d", lambda y, *_: y + 1)
-    else:
-        replace("convolution_backward", backward)
 
 
 class AfterTorch:

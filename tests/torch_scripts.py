@@ -41,14 +41,14 @@ def check(file, **settings):
     return check_file(script_of(file, **settings), Options(None), Watcher())
 
 
-def plant(fault, folder, monkeypatch):
-    """Plants a fault of `planted_torch.py` in every process that starts from now on."""
+def plant(faults, folder, monkeypatch):
+    """Plants faults of `planted_torch.py` in every process that starts from now on."""
     if not hasattr(pytest.importorskip("torch").library, "get_kernel"):
         pytest.skip("needs a PyTorch with torch.library.get_kernel")
     (folder / "plant").mkdir()
     shutil.copy(Path(__file__).with_name("planted_torch.py"), folder / "plant/sitecustomize.py")
     monkeypatch.setenv("PYTHONPATH", str(folder / "plant"), prepend=os.pathsep)
-    monkeypatch.setenv("PLANT", fault)
+    monkeypatch.setenv("PLANT", faults)
 
 
 @contextlib.contextmanager

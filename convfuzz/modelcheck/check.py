@@ -11,6 +11,7 @@ from convfuzz.modelcheck.faults import FaultNamer
 from convfuzz.modelcheck.rows import Row, row_of
 from convfuzz.modelcheck.sizes import Sweep
 from convfuzz.modelcheck.snapshots import StepVerdict, judge_snapshot
+from convfuzz.records.plan import Plan
 from convfuzz.records.run import Verdict
 from convfuzz.runner.sandbox import InternalError
 
@@ -60,10 +61,16 @@ class ModelCheck:
         ]
 
     def _remedies(self) -> dict[Row, str]:
-        """One for all the calls that seem to share a fault. Only if none passes does each get its own."""
+        """One for all the calls that have one shipped fault, or else fail in one pass of one engine.
+
+        Only if none passes for them all does each get its own.
+        """
         groups: dict[object, dict[Row, Call]] = {}
+        # What follows a colon in an engine's name tells variants of one kind of kernel apart.
+        places = {row: (Plan(row.plan).engine.partition(":")[0], row.direction) for row in self._alarms}
+        known = {place: row.known for row, place in places.items() if row.known}
         for row, call in self._alarms.items():
-            fault = row.known or (self._checker.result(call).run.engine, row.direction)
+            fault = row.known or known.get(places[row]) or places[row]
             groups.setdefault((type(call.runtime), call.runtime.setup, fault), {})[row] = call
         remedies: dict[Row, str] = {}
         for group in groups.values():

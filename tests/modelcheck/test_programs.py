@@ -31,7 +31,7 @@ def test_each_death_is_named_and_what_a_program_ends_or_expects_to_fail_is_not(t
     file = write(
         tmp_path,
         """
-        import ctypes, multiprocessing, os, subprocess, threading
+        import ctypes, multiprocessing, os, subprocess, threading, time
         layer, fork = nn.Conv1d(1, 2, 1), multiprocessing.get_context("fork")
         def crash():
             layer(torch.ones(1, 1, 3))
@@ -42,6 +42,9 @@ def test_each_death_is_named_and_what_a_program_ends_or_expects_to_fail_is_not(t
         with fork.Pool(1) as pool:
             pool.apply(abs, [1])
         subprocess.run(["false"])
+        torch.multiprocessing.set_sharing_strategy("file_system")
+        shared = torch.ones(1).share_memory_()
+        time.sleep(1)
         run(fork.Process(target=abs, args=[1]))
         run(fork.Process(target=crash))
         run(fork.Process(target=lambda: os.kill(os.getpid(), 9)))
@@ -107,6 +110,18 @@ def test_a_script_that_a_default_stops_gets_no_all_clear(tmp_path, monkeypatch):
     monkeypatch.setattr(horizon, "QUIET_SECONDS", 0.1)
     (trouble,) = record(write(tmp_path, LOOP)).troubles
     assert "was stopped" in trouble and "give --wait or --time" in trouble
+
+
+@needs_torch
+def test_a_pause_between_two_phases_is_no_reason_to_stop(tmp_path):
+    text = """
+        import time
+        for size in (2, 2, 2, 2, 2, 3):
+            time.sleep(1.5 * (size - 2))
+            F.conv1d(torch.ones(1, 1, size), torch.ones(1, 1, 1))
+        """
+    recording = record(write(tmp_path, text), quiet_seconds=1)
+    assert len(recording.calls) == 2 and not recording.notes
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ _TICK_SECONDS = 0.02
 # Importing PyTorch takes several times as long as so many ticks.
 _TICKS_PER_LOOK = 8
 _MOST_WORDS = 400
+# A helper of PyTorch's data loaders, which is linked against its library and computes nothing.
+_SHARED_MEMORY_MANAGER = b"/torch_shm_manager"
 
 
 def main(location: str, lifeline: int, command: list[str], variables: dict[str, str]) -> None:
@@ -61,10 +63,11 @@ def _watch(folder: Path, lifeline: int) -> None:
 
 def _unrecorded(folder: Path, known: set[psutil.Process]) -> Iterator[tuple[psutil.Process, str]]:
     """The other processes that have loaded PyTorch without the recorder, with their commands."""
+    harmless = (os.fsencode(f"/{folder.name}/{FLAG}"), _SHARED_MEMORY_MANAGER)
     for process in set(psutil.Process().children(recursive=True)) - known:
         with contextlib.suppress(psutil.Error, OSError):
             mapped = Path(f"/proc/{process.pid}/maps").read_bytes()
-            if b"/libtorch_cpu." in mapped and os.fsencode(f"/{folder.name}/{FLAG}") not in mapped:
+            if b"/libtorch_cpu." in mapped and not any(each in mapped for each in harmless):
                 yield process, " ".join(process.cmdline())[-_MOST_WORDS:]
 
 

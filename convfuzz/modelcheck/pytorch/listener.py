@@ -18,6 +18,8 @@ _ROUNDS = 3
 MAX_CALLS = 10_000
 # A call is taken to hang after this long, and a second more for so many multiplications. Its check decides.
 _CALL_SECONDS, _CALL_RATE = 20.0, 1e8
+# A script's helpers, such as multiprocessing's, end a moment after it.
+_LEAVING_SECONDS = 2.0
 _AT_NAN = Stop("after its first result with NaN or infinity", True)
 _UNSEEN_STEPS = "--step sees no tensors in there"
 
@@ -42,7 +44,8 @@ class Listener:
         """The last call, if it raised an error."""
         self._repeats: dict[str, int] = {}
         self._started = self._last_news = time.monotonic()
-        self._goes_round = False
+        self._quiet = -1.0
+        """For how long it has only repeated its calls, as of the last one. A silence doesn't count."""
         self._unread = b""
         self._busy: set[int] = set()
         """The living processes that have made calls, and don't wait to be ended."""
@@ -61,9 +64,10 @@ class Listener:
             self._hangs, self._stop = True, Stop("since a convolution didn't return", False)
         elif len(self._known) > MAX_CALLS:
             self._stop = Stop(f"after {MAX_CALLS:,} distinct calls, with more still coming", False)
+        quiet = self._quiet
         # What a script leaves running in the background may never make a call.
-        is_idle = self._goes_round or (self.processes.status is not None and not self._busy)
-        quiet = now - self._last_news if is_idle else -1.0
+        if self.processes.ended is not None and not self._busy:
+            quiet = now - max(self._last_news, self.processes.ended + _LEAVING_SECONDS)
         self._stop = self._stop or self._horizon.stop(now - self._started, quiet)
         return self._stop is not None
 
@@ -169,9 +173,10 @@ class Listener:
         """`is_awaited` says that the step for which the user asked is yet to come."""
         self._repeats[key] = self._repeats.get(key, 0) + 1
         if self._repeats[key] >= _ROUNDS:
-            self._goes_round = self.recording.has_gone_round = True
+            self.recording.has_gone_round = True
+            self._quiet = time.monotonic() - self._last_news
         if is_awaited:
-            self._last_news = time.monotonic()
+            self._last_news, self._quiet = time.monotonic(), -1.0
 
     def _note_news(self) -> None:
-        self._last_news, self._repeats, self._goes_round = time.monotonic(), {}, False
+        self._last_news, self._repeats, self._quiet = time.monotonic(), {}, -1.0

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -42,14 +43,11 @@ class Processes:
         self._main = _Process()
         self.launched = 0
         """The id of the process that convfuzz launched, and of its group."""
+        self.ended: float | None = None
+        """When that process ended."""
         self._by_id: dict[int, _Process] = {}
         self._counted: list[_Process] = []
         self._troubles: dict[str, None] = {}
-
-    @property
-    def status(self) -> int | None:
-        """Of the process that convfuzz launched, once that has ended."""
-        return self._main.status
 
     def hear(self, message: Event) -> None:
         """Takes a message about a process or a thread."""
@@ -70,6 +68,7 @@ class Processes:
                 process.failure = failure
             case {"kind": "reaped", "status": status} if process.status is None:
                 process.status = os.waitstatus_to_exitcode(status)
+                self.ended = time.monotonic() if process is self._main else self.ended
             case {"kind": "signalled", "signal": number} if number:
                 process.signals.add(number)
             case {"kind": "thread failed", "name": name, "failure": failure}:

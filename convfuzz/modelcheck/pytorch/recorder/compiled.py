@@ -48,6 +48,7 @@ class CompilerHooks:
         running = {"CompiledFxGraph.__init__": self._make_graph, "CompiledFxGraph.__call__": self._run_graph}
         self._wrap("torch._inductor.output_code", running)
         self._wrap("torch.cuda.graphs", {"CUDAGraph.replay": self._replay})
+        self._wrap("torch.export.pt2_archive._package", {"AOTICompiledModel.__call__": self._run_package})
         for module in _GRAPH_CACHES:
             self._patches.when_imported(module, self._turn_caches_off)
 
@@ -83,7 +84,7 @@ class CompilerHooks:
     def _compile(self, plain: Plain, output: Any, graph: Any, *rest: Any) -> Any:
         with self._guarded():
             backend = getattr(output.compiler_fn, "__name__", "unnamed")
-            if not _FOLLOWED_BACKENDS.fullmatch(backend) and _convolves(graph):
+            if not (output.export or _FOLLOWED_BACKENDS.fullmatch(backend)) and _convolves(graph):
                 self._observer.unseen(_GRAPHS, f"convfuzz can't see what the backend {backend} makes of them")
         return plain(output, graph, *rest)
 
@@ -127,7 +128,9 @@ class CompilerHooks:
             # A kernel's origins also have the convolutions whose results it reads, which come earlier.
             if nodes := list(filter(is_convolution, kernel.origins)):
                 site = self._sites.of_lowered_node(max(nodes, key=list(nodes[0].graph.nodes).index))
-                wrapper.writeline(f"{wrapper.comment} {MARK} {json.dumps(site)}")
+                getattr(wrapper, "make_comment", wrapper.writeline)(
+                    f"{wrapper.comment} {MARK} {json.dumps(site)}"
+                )
 
     def _make_graph(self, plain: Plain, graph: Any, *rest: Any, **more: Any) -> None:
         plain(graph, *rest, **more)
@@ -140,6 +143,10 @@ class CompilerHooks:
                 self._observer.unseen(_GRAPHS, "one was compiled earlier, so its own kernels weren't seen")
         self._observer.graph_runs(is_replay=False)
         return plain(graph, *rest)
+
+    def _run_package(self, plain: Plain, *arguments: Any, **keywords: Any) -> Any:
+        self._observer.unseen("packages that were compiled ahead of time", "their own kernels can't be seen")
+        return plain(*arguments, **keywords)
 
     def _replay(self, plain: Plain, graph: Any) -> Any:
         self._observer.graph_runs(is_replay=True)

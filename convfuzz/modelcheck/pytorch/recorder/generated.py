@@ -66,13 +66,19 @@ def _kernel(choice: Any, problem: str) -> Kernel:
     _, roles, result = _PROBLEMS[problem]
     operands = (*map(_operand, roles, choice.input_nodes), _operand(result, choice.layout))
     if isinstance(choice, selecting.ExternKernelCaller):
-        return Kernel(choice.name, (), operands, dict(choice.kwargs))
+        return Kernel(choice.name, (), operands, dict(choice.kwargs), _multiplies_in_tf32())
     if not isinstance(choice, selecting.TritonTemplateCaller):
         raise UnknownKernel(f"Inductor may choose its kernel {choice.name}, which convfuzz can't run")
     request = choice.bmreq
     settings = tuple(f"{name.lower()}={value}" for name, value in _TILING.findall(choice.description))
     source = _DEVICE_INDEX.sub("0", Path(request.module_path).read_text())
-    return Kernel(request.kernel_name, settings, operands, {}, source, request)
+    return Kernel(request.kernel_name, settings, operands, {}, source=source, request=request)
+
+
+def _multiplies_in_tf32() -> bool:
+    """From PyTorch 2.9 on, reading allow_tf32 raises once the newer switch was used."""
+    matmul = torch.backends.cuda.matmul
+    return bool(matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32)
 
 
 def _operand(role: str, buffer: Any) -> Operand:

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 
@@ -34,6 +35,8 @@ class Patches:
         def wrapped(*arguments: Any, **keywords: Any) -> Any:
             return wrapper(plain, *arguments, **keywords)
 
+        if isinstance(owner, ModuleType):
+            wrapped.__module__ = owner.__name__  # Where pickle will look for it.
         self.set(owner, name, wrapped)
 
     def when_imported(self, name: str, patch: Callable[[Any], None]) -> None:

@@ -110,7 +110,10 @@ class Sites:
         graph = _graph_of(frame)
         index = (getattr(graph, "_lineno_map", None) or {}).get(frame.f_lineno - frame.f_code.co_firstlineno)
         node = None if index is None else list(graph.graph.nodes)[index]
-        return self.of_node(node) if node is not None and not _TRACED.isdisjoint(node.meta) else None
+        if node is None or node.op != "call_function" or _TRACED.isdisjoint(node.meta):
+            return None
+        # torch.compile would trace a remedy's wrapper too. An exported program has been traced for good.
+        return self.of_node(node)._replace(functional=not hasattr(graph, "range_constraints"))
 
     def _traced_module(self, key: str, frames: list[FrameType]) -> Any:
         """Dynamo's key for a module is its id, and the callers' frames hold it or a module around it."""

@@ -29,6 +29,8 @@ class Kernel(NamedTuple):
     """The result is the last."""
     keywords: dict[str, Any]
     """For a function of PyTorch."""
+    tf32: bool = False
+    """Whether the model lets that function round f32 to TF32. A Triton kernel's source says so itself."""
     source: str = ""
     """Of a Triton kernel."""
     request: Any = None

@@ -68,6 +68,8 @@ class _Launcher(Runnable):
                 starts = (each.as_strided((1,), (1,), 0) for each in inputs)
                 kernel.request.make_run_fn(*starts, out=result)()
             else:
+                torch.set_num_threads(self._case.threads)
+                torch.backends.cuda.matmul.allow_tf32 = kernel.tf32
                 getattr(extern_kernels, kernel.name)(*inputs, out=result, **kernel.keywords)
             if result is not views[-1]:
                 views[-1].copy_(result)
