@@ -69,6 +69,9 @@ def _in_one_engine(known: Known) -> Iterator[tuple[object, ...]]:
     for engine in sorted(known.engines):
         for name in sorted(rare.keys() - {*AMOUNTS, HISTORY}):
             yield "engine", run.case.op, engine, how, rare[name] if name == LIMIT else name
+    if not kind_of(known.target).engines_span_passes:
+        return
+    for engine in sorted(known.engines):
         # An engine that takes strides for granted goes wrong in any pass. With one image, batch-last
         # differs from a packed tensor only in the batch's stride, as a view does.
         if VIEW in known.needs or (known.needs.get("layout") == "chwn" and run.case.x[0] == 1):

@@ -40,6 +40,8 @@ class TargetKind(ABC):
     """Whether its `Target` is a `GraphTarget`, on which `model` runs an ONNX file's nodes as they are."""
     users_choose_settings: ClassVar[bool] = False
     """Whether an offered plan's settings are its user's choice. Otherwise the library chose them."""
+    engines_span_passes: ClassVar[bool] = True
+    """Whether an engine's name means related code in every pass. cuDNN numbers each pass's engines anew."""
     allocates: ClassVar[bool] = True
     """Whether it takes memory of its own for tensors and workspaces, beyond the runner's budget."""
     is_users_code: ClassVar[bool] = False

@@ -26,6 +26,7 @@ class Cudnn(TargetKind):
     on_gpu = True
     main_file = "libcudnn"
     answers_shapes = True
+    engines_span_passes = False
     allocates = False
 
     @property
