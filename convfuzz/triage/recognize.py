@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from convfuzz.case.axes import parameters, varied
 from convfuzz.case.case import Case
+from convfuzz.history.builds import version_key
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Finding
 from convfuzz.records.link import Link
@@ -76,7 +77,7 @@ class Recognizer:
         alike = self._shipped.alike(_signed(replace(finding, siblings=())))
         failing = {fault.id for fault in map(self._shipped.shown_to_be, self._seen_here.values()) if fault}
         tries = 0
-        for other in {each.id: each for each in (*halfway, *alike)}.values():
+        for other in {each.id: each for each in (*halfway, *sorted(alike, key=self._distance))}.values():
             if (fault := self._shipped.shown_to_be(other)) is None:
                 continue
             if fault.id in failing:
@@ -89,7 +90,13 @@ class Recognizer:
 
     def _suspects(self, run: Run) -> Iterator[Known]:
         suspects = self._shipped.suspects(self._here.target, run)
-        return (each for each in suspects if _is_affordable(each.finding, run))
+        affordable = (each for each in suspects if _is_affordable(each.finding, run))
+        return iter(sorted(affordable, key=lambda each: self._distance(each.finding)))
+
+    def _distance(self, finding: Finding) -> tuple[int, ...]:
+        """How far its version lies from this one. Only a few are tried, and plans change with versions."""
+        ours, theirs = (version_key(each.version)[0] for each in (self._here, finding.environment))
+        return abs(ours.major - theirs.major), abs(ours.minor - theirs.minor)
 
     def _explaining(self, known: Known, run: Run) -> Finding | None:
         """The finding as it is on this build, on a plan with which it covers the failing run's engine."""

@@ -10,6 +10,8 @@ from convfuzz import Case
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.records.fault import Fault
+from convfuzz.sameness.links import link_keys
+from convfuzz.sameness.matching import Known
 from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.triage.recognize import Recognizer
 
@@ -42,6 +44,27 @@ def test_a_shipped_giant_is_not_run_for_an_ordinary_failure():
     only_the_giant = SimpleNamespace(shown_to_be=shipped.shown_to_be, alike=lambda _: [giant])
     linked = Recognizer(cannot_run, only_the_giant).linked(small)
     assert [link.joins for link in linked.links] == [False]
+
+
+@pytest.mark.parametrize("version", ["9.19.0", "9.29.0"])
+def test_of_a_faults_many_findings_those_of_this_version_are_tried(version):
+    shipped = catalog.shipped_faults()
+    known = shipped.fault_of["0d84d5f8b7fb"].finding("39ad4a3ec25c")
+    here = replace(known.environment, versions={"version": version})
+    run = replace(known.run, case=known.run.case.replace(seed=5))
+    recognizer = Recognizer(SimpleNamespace(environment=here), shipped)
+    recognizer._try = lambda other, _: SimpleNamespace(same=other.environment.version == version)
+    linked = recognizer.linked(replace(known, run=run, environment=here, links=()))
+    assert [(link.one, link.joins) for link in linked.links] == [("0d84d5f8b7fb", True)]
+
+
+def test_a_view_links_no_engines_of_cudnn_that_only_share_a_number():
+    views = [
+        Known(each)
+        for id in ("881a5e87be51", "356bc39da66a")
+        for each in catalog.shipped_faults().fault_of[id].findings
+    ]
+    assert {each.target for each in views if "view" in {key.rule for key in link_keys(each)}} == {"onednn"}
 
 
 @pytest.mark.parametrize(
