@@ -43,8 +43,8 @@ _SEEDS = 2
 # A giant's tensors get this share of a GPU, since the kernel needs as much again for what it returns. The
 # reference takes up to a third as much besides. Giants are tried in the smaller room first, for speed.
 _GIANT_SHARE, _WITH_REFERENCE, _ROOMS = 1 / 3, 4 / 3, (12 * 2**30, 24 * 2**30)
+_HOW_TO_REFUSE = "If it isn't meant to take this case, raise ValueError, or declare() what it takes."
 _ADVICE = {
-    Verdict.ERROR: "If it isn't meant to take this case, raise ValueError, or declare() what it takes.",
     Verdict.IMPRECISE: "If that is meant, say so with declare(): tf32, reduced_sums or transform.",
     Verdict.CRASH: "This process can't use the GPU again. `convfuzz run --target FILE.py:NAME` minimizes.",
 }
@@ -71,7 +71,7 @@ def check_kernel(
         failing = search.first_failure(cases, seconds)
         run = failing and search.smallest(failing)
     if run:
-        advice = [_ADVICE[run.verdict]] if run.verdict in _ADVICE else []
+        advice = [_ADVICE[run.verdict]] if run.verdict in _ADVICE else [_HOW_TO_REFUSE] * run.cause.raised
         raise AssertionError(
             "\n".join(
                 [f"{run.verdict}: {run.pinned if run.plan.settings else run.case}", *explain(run), *advice]
@@ -160,7 +160,8 @@ class _Search:
 
     def smallest(self, failing: Run) -> Run:
         """The run of the smallest case that fails in the same way, as far as time allows."""
-        best, ends = failing, time.monotonic() + _MINIMIZING_SECONDS
+        failing = best = self._in_forward_pass(failing) or failing
+        ends = time.monotonic() + _MINIMIZING_SECONDS
 
         def still_fails(case: Case) -> Case | None:
             nonlocal best, ends
@@ -174,16 +175,19 @@ class _Search:
             return None
 
         if not failing.verdict.fatal:
-            # A fault of the forward pass mostly shows in its gradients too, where it is harder to read.
-            forward = limits_in(self._learned.takes).get("op")
-            if forward and failing.case.op != forward.words[0] and failing.case.fuse == "none":
-                still_fails(failing.pinned.replace(op=forward.words[0]))
             minimize(best.pinned, still_fails)
             if best.case.seed:
                 still_fails(best.pinned.replace(seed=0))
         if not second_check_agrees(best):
             raise RuntimeError(f"The two references disagree on {best.case}, which is a fault of convfuzz.")
         return best
+
+    def _in_forward_pass(self, failing: Run) -> Run | None:
+        """A fault of the forward pass mostly shows in the gradients too, where it is harder to read."""
+        forward = "dgrad" if "dgrad-bias" in self._learned.takes else "fwd"  # A transposed one's is dgrad.
+        if failing.case.op == forward or failing.verdict.fatal or not self._target.is_kernel():
+            return None
+        return _failing(self._run(failing.pinned.replace(op=forward)))
 
     def gap(self) -> str:
         """Why too little was checked, if that is so."""

@@ -20,6 +20,8 @@ from convfuzz.case.axes import (
     varied,
 )
 from convfuzz.case.case import Case
+from convfuzz.case.confining import confined
+from convfuzz.case.limits import Limit, is_padded, values_of
 from convfuzz.regions.measures import Size, crossings, powers_between
 from convfuzz.regions.parameters import AMOUNTS, choices, complexity, fitted, is_affordable, unusual
 
@@ -190,6 +192,8 @@ def _joint_moves(case: Case) -> Iterator[tuple[str, Move]]:
     for name in values:
         if family(name) in ("filter", "stride", "dilation", "pad"):
             yield name, _keeping_output(name, "size")
+        if family(name) in ("filter", "dilation") and case.pad_before != case.pad_after:
+            yield name, _keeping_style(name)
         if family(name) in ("filter", "dilation", "size"):
             yield name, _keeping_output(name, "pad")
 
@@ -209,6 +213,16 @@ def _keeping_output(name: str, by: str) -> Move:
         spare = size + 2 * pad + skew - ((outputs - 1) * stride + (taps - 1) * dilation + 1)
         other = max(1, size - spare) if by == "size" else max(0, pad - spare // 2)
         return varied(case, {name: value, f"{by}.{axis}": other})
+
+    return move
+
+
+def _keeping_style(name: str) -> Move:
+    """Changes `name`, and the padding so that it stays causal or `same`."""
+
+    def move(case: Case, value: int) -> Case | None:
+        styles = [style for style in ("causal", "same") if is_padded(values_of(case), style)]
+        return confined(case, {"pad": Limit.of("pad", styles[:1])}, {name: value}) if styles else None
 
     return move
 

@@ -27,7 +27,7 @@ def takes(summary):
     [
         ("loses_a_column", "fwd x=1x1x1x33 w=1x1x1x1\n"),
         ("MyConv", "fwd x=1x1x1x33 w=1x1x1x1\n"),
-        ("causal_conv1d", r"fwd x=1x1x129 w=1x1x[23] pad=[12]:0\n"),
+        ("causal_conv1d", "fwd x=1x1x129 w=1x1x2 pad=1:0\n"),
     ],
 )
 def test_one_line_finds_a_fault_at_the_edge_of_a_tile_or_a_chunk(name, smallest):
@@ -175,6 +175,17 @@ def test_same_padding_is_given_as_a_word_too():
 
     with pytest.raises(AssertionError, match=r"w=1x1x2 pad=0:1 plan=conv/padding=same"):
         check_kernel(pads_the_other_side)
+
+
+@pytest.mark.slow
+def test_a_compiled_kernel_stays_compiled_after_a_refusal_and_many_shapes():
+    @torch.compile(backend="eager", dynamic=False)
+    def compiled(x, weight, padding=0, groups=1):
+        assert x.dim() == 3
+        return F.conv1d(x, weight, None, 1, padding, 1, groups) + (not torch.compiler.is_compiling())
+
+    assert assert_convolution(compiled, "fwd x=1x1x3x3 w=1x1x1x1") == "unsupported"
+    assert {assert_convolution(compiled, f"fwd x=1x1x{size} w=1x1x1") for size in range(1, 12)} == {"pass"}
 
 
 def test_it_fails_if_too_little_was_checked():

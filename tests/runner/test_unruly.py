@@ -10,6 +10,7 @@ import pytest
 from driving import TESTS, convfuzz
 
 from convfuzz import Case
+from convfuzz.runner.messages import Job
 from convfuzz.runner.sandbox import InternalError, Sandbox
 from convfuzz.targets import registry
 from convfuzz.targets.example import convolve
@@ -124,6 +125,13 @@ def test_a_slow_first_call_is_no_hang_if_the_second_is_quick(name, verdict, monk
     monkeypatch.setenv("CONVFUZZ_DEADLINE_SCALE", "0.05")
     with sandbox_for(name) as sandbox:
         assert [run.verdict for run in sandbox.run(CASE)] == [verdict]
+
+
+def test_time_inside_a_compiler_is_no_hang_even_in_a_campaigns_stream_of_cases(monkeypatch):
+    monkeypatch.setenv("CONVFUZZ_DEADLINE_SCALE", "0.05")
+    with sandbox_for("is_in_a_compiler") as sandbox:
+        (result,) = sandbox.run_many([Job(CASE)])
+    assert [run.verdict for run in result.runs] == ["pass"]
 
 
 @pytest.mark.parametrize("name", ["leaps_the_guard", "leaps_far", "copies_guard_to_guard", "writes_all_ones"])

@@ -76,6 +76,13 @@ def compiles(case, x, w, y):
     convolve(case, x, w, y)
 
 
+def is_in_a_compiler(case, x, w, y):
+    exec(
+        "compiles(*given)",
+        {"__name__": "triton.compiler.compiler", "compiles": compiles, "given": (case, x, w, y)},
+    )
+
+
 def is_always_slow(case, x, w, y):
     _compiled.clear()
     compiles(case, x, w, y)

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -61,7 +62,7 @@ class Call:
     def run(self, tensors: Mapping[str, Any], allocations: Allocations) -> None:
         """Computes the case's result tensor from the others. Raises whatever the kernel does."""
         result = tensors[self._case.result]
-        with _plain_backends(self._case.threads), pinned(self._setting):
+        with _plain_backends(self._case.threads), _always_compiling(), pinned(self._setting):
             if self._case.result == self._output:
                 with torch.no_grad(), allocations:
                     found = self._forward(tensors, tensors.get("bias"))[0]
@@ -92,7 +93,7 @@ class Call:
                 raise BackwardError from error
         if (gradient := found[self._case.result == "w"]) is None:
             raise NotImplementedError(f"autograd gives no gradient of {self._case.result}")
-        if bias is not None and found[2] is not None:
+        if self._case.result == "w" and bias is not None and found[2] is not None:
             _check_bias_gradient(found[2], upstream)
         return gradient
 
@@ -114,6 +115,8 @@ class Call:
                 )
             except Exception as error:
                 errors.append(error)
+                if dynamo := sys.modules.get("torch._dynamo"):
+                    dynamo.reset_code_caches()  # Or it never again compiles the function that raised.
                 continue
             # causal_conv1d_fn may return its final states too.
             output = output[0] if isinstance(output, tuple | list) and output else output
@@ -195,8 +198,8 @@ def _check_bias_gradient(gradient: Any, upstream: Any) -> None:
     terms = upstream.double().transpose(0, 1).flatten(1)
     is_exact = (terms == terms.round()).all(1) & (terms.abs().sum(1) <= exact_below)
     for channel in (is_exact & (gradient.double() != terms.sum(1))).nonzero()[:1, 0].tolist():
-        found, right = float(gradient[channel]), float(terms[channel].sum())
-        raise Mistake(f"the bias's gradient is wrong: [{channel}] is {found:g}, not {right:g}")
+        error = abs(float(gradient[channel]) - float(terms[channel].sum()))
+        raise Mistake(f"the bias's gradient is wrong: [{channel}] is off by {error:g}")
 
 
 @contextlib.contextmanager
@@ -218,3 +221,12 @@ def _plain_backends(threads: int) -> Iterator[None]:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
         yield
+
+
+def _always_compiling() -> contextlib.AbstractContextManager[object]:
+    """After a few shapes, torch.compile would give up and run the kernel uncompiled."""
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    limits = dict.fromkeys(("cache_size_limit", "accumulated_cache_size_limit"), 2**20)
+    patched: contextlib.AbstractContextManager[object] = sys.modules["torch._dynamo"].config.patch(limits)
+    return patched
