@@ -134,8 +134,8 @@ def test_every_case_in_the_manual_is_a_valid_line():
 
 
 @pytest.mark.slow
-def test_the_kernel_authors_example_finds_its_fault_and_passes_once_mended(tmp_path):
-    _, kernel, test = re.findall(r"```python\n(.*?)```", (ROOT / "docs/kernels.md").read_text(), re.DOTALL)
+def test_the_example_of_a_function_finds_its_fault_and_passes_once_mended(tmp_path):
+    _, kernel, test = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     seeded = (
         "from hypothesis import settings\nsettings.register_profile('s', derandomize=True, deadline=None)\n"
     )
@@ -149,3 +149,19 @@ def test_the_kernel_authors_example_finds_its_fault_and_passes_once_mended(tmp_p
     assert "AssertionError: wrong: fwd x=1x1x1 w=1x1x1\n" in outcome(kernel).stderr
     mended = kernel.replace('case.beta * y.astype("f8")', '(case.beta * y.astype("f8") if case.beta else 0)')
     assert outcome(mended).returncode == 0
+
+
+@pytest.mark.slow
+def test_the_kernel_authors_example_says_in_pytest_what_the_page_shows(tmp_path):
+    pytest.importorskip("torch")
+    page = (ROOT / "docs/kernels.md").read_text()
+    kernel, test, fault, summary = re.findall(r"```(?:python|text)\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "test_it.py").write_text(test)
+    for source, shown, status in ((kernel, fault, 1), (re.sub(r" +if .*\n.*\n", "", kernel), summary, 0)):
+        (tmp_path / "kernel.py").write_text(source)
+        command, variables = [sys.executable, "-B", "-m", "pytest"], os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        done = subprocess.run(
+            command, cwd=tmp_path, env=variables, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == status, done.stdout
+        assert [line for line in shown.splitlines() if not is_printed(f"...{line}", done.stdout)] == []
