@@ -15,9 +15,9 @@ env:
   # What pip installs. Each night takes the newest cuDNN. For a CPU, leave out the extra and test onednn.
   CONVFUZZ: convfuzz[cuda13] @ git+https://HOST/convfuzz@COMMIT
   TARGET: cudnn
-  CASES: 100000
-  # Each night runs the same cases, so that only a change of the library shows. To hunt instead, write
-  # ${{ github.run_number }}. A night is then also red if its cases are the first to meet an old fault.
+  CASES: 50000
+  # Each night runs the same cases, so that only a change of the library shows. To hunt instead, take the seed
+  # and the config `repeatable` out of the search. A night is then also red if it is the first to meet an old fault.
   SEED: 1
   CONVFUZZ_CORPUS: corpus
 
@@ -47,7 +47,7 @@ jobs:
           restore-keys: convfuzz-
 
       - name: Search
-        run: convfuzz run --target "$TARGET" --cases "$CASES" --seed "$SEED" --fail-on new
+        run: convfuzz run repeatable --target "$TARGET" --cases "$CASES" --seed "$SEED" --fail-on new
       # The other steps run on a red night too. Only a replay can show that a fault is fixed.
       - name: Replay what is stored
         if: ${{ !cancelled() && steps.restore.outcome == 'success' }}

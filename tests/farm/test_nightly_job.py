@@ -10,6 +10,9 @@ import pytest
 import yaml
 from cli.builds import Builds
 
+from convfuzz.corpus.store import Corpus
+from convfuzz.views.campaigns import campaign_rows
+
 WORKFLOW = yaml.safe_load((Path(__file__).parents[2] / "deploy/nightly.yml").read_text())
 ON_A_RED_NIGHT_TOO = "${{ !cancelled() && steps.restore.outcome == 'success' }}"
 
@@ -45,5 +48,7 @@ def test_the_second_night_is_green_and_a_night_with_something_new_is_red(tmp_pat
     Builds(tmp_path).plant("library", {1: "wrong"})
     assert night(tmp_path, "first") == green | {"Search": 1}
     assert night(tmp_path, "second") == green
+    first, second = campaign_rows(Corpus.open(str(tmp_path / "cache")))
+    assert first.campaign.last.verdicts == second.campaign.last.verdicts, "both nights ran the same cases"
     Builds(tmp_path).plant("library", {1: "wrong"}, rest="raises")
     assert night(tmp_path, "third") == green | {"Search": 1}
