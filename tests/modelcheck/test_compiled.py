@@ -47,6 +47,7 @@ torch.compile(lambda x: F.conv1d(x, x), backend=lambda graph, _: lambda x: [x])(
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_compiled_resnet_50_is_right(tmp_path):
     pytest.importorskip("torchvision")
@@ -79,6 +80,7 @@ conv2d_template.template.render = lambda **names: render(**names).replace(loop, 
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_inductors_own_kernels_are_checked_and_a_loop_of_cuda_graphs_is_stopped(tmp_path):
     done = convfuzz("model", write(tmp_path, NET + AUTOTUNED), "--wait", 2, "--json", cwd=tmp_path)
@@ -88,6 +90,7 @@ def test_inductors_own_kernels_are_checked_and_a_loop_of_cuda_graphs_is_stopped(
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_fault_in_a_triton_template_is_found_and_its_remedy_passes(tmp_path):
     file = write(tmp_path, NET + LOST_TAP + AUTOTUNED)

@@ -270,6 +270,7 @@ def test_the_strided_1x1_layer_is_named_under_avx2_and_its_remedy_makes_the_scri
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_the_widely_padded_call_is_named_on_a_gpu_and_its_remedy_makes_the_script_right(tmp_path):
     file = write(
         tmp_path,
