@@ -14,7 +14,6 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 
 from planted_library import FAULTS, simulate
-from planted_signals import Novelty
 
 from convfuzz.generate.config import load_config
 from convfuzz.generate.signals import NearBound, RareEngines, SupportEdges
@@ -32,9 +31,6 @@ ABLATIONS: Searches = {
     "without rare engines": lambda source: Steering(source, [SupportEdges(), NearBound()]),
     "without support edges": lambda source: Steering(source, [RareEngines(), NearBound()]),
     "without errors near the bound": lambda source: Steering(source, [RareEngines(), SupportEdges()]),
-    "with new combinations": lambda source: Steering(
-        source, [RareEngines(), SupportEdges(), NearBound(), Novelty()]
-    ),
 }
 
 
@@ -102,7 +98,7 @@ def main() -> None:
     )
     parser.add_argument("--seeds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=180, help="simulated length of a campaign")
-    parser.add_argument("--ablations", action="store_true", help="also take away or add each signal")
+    parser.add_argument("--ablations", action="store_true", help="also take away each signal")
     options = parser.parse_args()
     if options.seeds < 2 or not 0 < options.seconds < math.inf:
         parser.error("Give at least 2 seeds, and a number of seconds above 0.")

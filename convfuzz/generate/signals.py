@@ -1,6 +1,6 @@
 """Signals: each watches what cases reveal, and proposes cases that follow it up.
 
-benchmarks/planted.py measures each of these, and the ones that didn't earn a place.
+benchmarks/planted.py measures each of these.
 """
 
 import math
