@@ -22,7 +22,7 @@ from convfuzz.records.finding import Failure, Finding
 from convfuzz.records.link import Link
 from convfuzz.records.plan import Plan
 from convfuzz.records.replay import Replay
-from convfuzz.records.run import Run, Verdict
+from convfuzz.records.run import NO_CAUSE, Cause, Run, Verdict
 
 FORMAT = 3
 Row = dict[str, Any]
@@ -111,7 +111,10 @@ def dismissed_rows(pairs: Sequence[tuple[str, str]]) -> Any:
 def failure_of(row: Row) -> Failure:
     """The failure in a row of `hits` or `pending`."""
     word, case = codec(str).decode, codec(Case).decode(row["line"])
-    run = Run(case, Plan(word(row["plan"])), Verdict(row["verdict"]), word(row["detail"]), row["rank"])
+    verdict, detail = Verdict(row["verdict"]), word(row["detail"])
+    # These rows have no column for the cause. An error's detail is the library's message and nothing else.
+    cause = Cause(message=detail) if verdict is Verdict.ERROR else NO_CAUSE
+    run = Run(case, Plan(word(row["plan"])), verdict, detail, row["rank"], cause=cause)
     environment = codec(Environment).decode(row["environment"])
     history = _HISTORY.decode(row.get("history") or [])
     return Failure(

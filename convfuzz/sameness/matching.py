@@ -21,6 +21,7 @@ from convfuzz.sameness.needs import (
     HISTORY,
     LIMIT,
     ROUTING,
+    Needs,
     core,
     distinctive,
     need_name,
@@ -109,6 +110,9 @@ class Known:
             return False
         if self.standing.kind is Kind.WITHDRAWN:
             return promises_of(self.target).standing(run) == self.standing
+        if theirs and run.verdict is Verdict.ERROR and self._needs_of_its_error:
+            needs = self._needs_of_its_error.items()
+            return all(self._has(name, need, run.case, run.plan, values) for name, need in needs)
         hidden = run.verdict is Verdict.WRONG and self.run.verdict is Verdict.UNWRITTEN and run.case.beta != 0
         return (run.verdict is self.run.verdict or hidden) and self.covers(run.case, run.plan, values)
 
@@ -155,6 +159,16 @@ class Known:
             return value >= least
         exact = (each for each in self._counts if need_name(each.parameter) == name and least in each.failing)
         return least == 1 or all(each.admits(value) for each in exact)
+
+    @cached_property
+    def _needs_of_its_error(self) -> Needs:
+        """For a library's error status, the distinctive needs. Empty for any other finding.
+
+        The other needs mostly choose the engine's kernel. A failure with the same words and these needs would
+        be minimized to the same signature.
+        """
+        is_status = self.is_library and self.run.verdict is Verdict.ERROR and message(self.run)
+        return distinctive(self.needs) if is_status and self.standing.kind is Kind.DEFECT else {}
 
     @cached_property
     def _counts(self) -> list[Condition]:

@@ -10,8 +10,9 @@ from convfuzz import Case
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.records.fault import Fault
+from convfuzz.records.finding import Failure
 from convfuzz.sameness.links import link_keys
-from convfuzz.sameness.matching import Known
+from convfuzz.sameness.matching import Known, Matcher
 from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.triage.recognize import Recognizer
 
@@ -56,6 +57,25 @@ def test_of_a_faults_many_findings_those_of_this_version_are_tried(version):
     recognizer._try = lambda other, _: SimpleNamespace(same=other.environment.version == version)
     linked = recognizer.linked(replace(known, run=run, environment=here, links=()))
     assert [(link.one, link.joins) for link in linked.links] == [("0d84d5f8b7fb", True)]
+
+
+@pytest.mark.parametrize(
+    ("offset", "status", "is_hit"),
+    [
+        ("8,3,2", "BAD_PARAM_MISALIGNED_POINTER", True),
+        ("0", "BAD_PARAM_MISALIGNED_POINTER", False),
+        ("8,3,2", "INTERNAL_ERROR", False),
+    ],
+)
+def test_a_stored_error_is_a_hit_by_its_words_and_its_rare_need_alone(offset, status, is_hit, tmp_path):
+    """The finding's 40 channels only choose a kernel."""
+    finding = catalog.shipped_faults().fault_of["1ef7faa32076"].finding("9954ffc40030")
+    case = Case.parse(f"fwd x=1x8x2 w=8x8x2 dtype=bf16 layout=nhwc fuse=bias-relu offset={offset}")
+    run = replace(finding.run, case=case, detail=f"CUDNN_STATUS_{status}")
+    corpus = Corpus.open(str(tmp_path), write=True)
+    corpus.add_pending([Failure(run, finding.environment)])
+    (stored,) = corpus.pending()
+    assert bool(Matcher([finding]).explaining(stored.run)) == is_hit
 
 
 def test_a_view_links_no_engines_of_cudnn_that_only_share_a_number():
