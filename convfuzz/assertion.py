@@ -1,12 +1,14 @@
 """One assertion for a test of your own convolution."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from convfuzz.case.case import Case
 from convfuzz.oracle.explain import explain
 from convfuzz.records.run import Verdict
 from convfuzz.runner.in_process import InProcess
+from convfuzz.runner.learning import Learned, learn
 from convfuzz.targets.function.loading import target_of
 
 GAPS: dict[str, str] = {}
@@ -14,7 +16,7 @@ GAPS: dict[str, str] = {}
 
 
 def assert_convolution(function: Callable[..., Any], case: Case | str) -> str:
-    """Runs `function(case, x, w, y)` on guarded buffers, and raises AssertionError if it fails its check.
+    """Runs a function or a kernel on guarded buffers, and raises AssertionError if it fails its check.
 
     Returns the verdict otherwise: "pass", "unsupported" or "inconclusive". pytest skips a test in which no
     case passed. The function runs in this process, where a debugger can reach it; `convfuzz run --target`
@@ -27,9 +29,17 @@ def assert_convolution(function: Callable[..., Any], case: Case | str) -> str:
             "To draw cases, put @given(cases()) above the test."
         )
     runs = InProcess(target_of(function)).run(Case.parse(case) if isinstance(case, str) else case)
+    if any(run.cause.raised for run in runs):
+        runs = list(map(_learned(function).excusing, runs))
     run = min(runs, key=lambda each: (not each.verdict.fails, each.verdict is not Verdict.PASS))
     is_checked = run.verdict.fails or run.verdict is Verdict.PASS
     GAPS["" if is_checked else run.verdict] = f"{run.case} is {run.verdict} ({run.detail})"
     if run.verdict.fails:
         raise AssertionError("\n".join([f"{run.verdict}: {run.case}", *explain(run)]))
     return str(run.verdict)
+
+
+@cache
+def _learned(kernel: Callable[..., Any]) -> Learned:
+    target = target_of(kernel)
+    return learn(target.takes(), target.unstated(), InProcess(target).run)

@@ -28,6 +28,9 @@ class Accountant:
     def begin_batch(self) -> None:
         self._regressed.clear()
 
+    def baseline(self) -> Sandbox | None:
+        return self._sandbox_of(self._baseline) if self._baseline else None
+
     def confirmed(self, screened: Screened) -> list[Run]:
         """A listed case's runs, as `check` gives them."""
         return checked_runs(self._sandbox_of(self._spec), screened, self._settled)

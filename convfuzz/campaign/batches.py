@@ -47,7 +47,7 @@ class BatchRunner:
         assert setup.config is not None
         self._sandbox, self._config, self._accountant = sandbox, setup.config, accountant
         self._listed = len(setup.config.listing)
-        self._planner = JobPlanner(sandbox, setup, self._crashing_engines)
+        self._planner = JobPlanner(sandbox, setup, self._crashing_engines, accountant.baseline())
         self._findings: dict[str, Finding] = {}
         self._matcher = Matcher()
         self._crashes: list[Run] = []

@@ -40,6 +40,8 @@ _CRASH_SECONDS = 2.0
 _GIANT_ENGINES, _GIANT_SECONDS = 4, 0.03
 # A kernel has one engine, so its giant is wasted unless that runs.
 _KERNEL_GIANT_SECONDS = 1.0
+# Where a kernel's limits have changed, some cases come from the baseline's. They show what it has dropped.
+_BASELINES_ONE_IN = 4
 # Looking in vain for a giant that fits is charged as this many seconds.
 _NO_GIANT_SECONDS = 5.0
 # On the host, checking takes this many bytes for each element.
@@ -73,7 +75,11 @@ class JobPlanner:
     """`crashing(case)` names the engines that are known to crash on a case."""
 
     def __init__(
-        self, sandbox: Sandbox, setup: WorkerSetup, crashing: Callable[[Case], Iterable[str]]
+        self,
+        sandbox: Sandbox,
+        setup: WorkerSetup,
+        crashing: Callable[[Case], Iterable[str]],
+        baseline: Sandbox | None = None,
     ) -> None:
         assert setup.config is not None
         self._sandbox, self._setup, self._config, self._crashing = sandbox, setup, setup.config, crashing
@@ -88,6 +94,7 @@ class JobPlanner:
         self._takes: frozenset[str] = sandbox.learned().takes if self._is_kernel else sandbox.ask("takes")
         self.notes = sandbox.learned().words() if self._is_kernel else []
         """What the summary is to say of the target."""
+        self._older_takes = baseline.learned().takes if baseline and self._is_kernel else self._takes
 
     def begin_batch(self) -> None:
         """Measures the room for giants if one may come. The sandbox can't say it once jobs are under way."""
@@ -104,7 +111,11 @@ class JobPlanner:
             if is_listed(self._config, batch, i):
                 return Job(case, OFFERED if self._setup.offered else every_plan(case), limit=limit)
             return Job(case, self._scope(case, draws), batch.avoid, limit=limit)
+        if self._is_kernel and self._sandbox.learned().refuses_all:
+            raise UserError(f"{self.notes[0]}. If it takes others, state them with declare(takes=...).")
         limit = max(STALL_SECONDS * scale, _STALL_SHARE * batch.campaign_seconds)
+        if self._older_takes != self._takes and i % _BASELINES_ONE_IN == 0:
+            return Job(self._older_source.case(i), OFFERED, batch.avoid, limit=limit)
         if giant := self._giant(i):
             # Its deadline is minutes away, and all that time it would hold the GPU.
             limit = STALL_SECONDS * scale if self._sandbox.environment.on_gpu else limit
@@ -242,10 +253,17 @@ class JobPlanner:
 
     @cached_property
     def _source(self) -> "Source":
+        return self._source_within(self._takes)
+
+    @cached_property
+    def _older_source(self) -> "Source":
+        return self._source_within(self._older_takes)
+
+    def _source_within(self, takes: frozenset[str]) -> "Source":
         from convfuzz.generate.source import Source  # Given cases are spared the import of Hypothesis.
 
         return Source(
-            self._config, self._setup.seed, self._sandbox.environment.on_gpu, self._takes, self._is_kernel
+            self._config, self._setup.seed, self._sandbox.environment.on_gpu, takes, self._is_kernel
         )
 
     @cached_property

@@ -198,6 +198,10 @@ def test_it_fails_if_too_little_was_checked():
         check_kernel(only_cuda)
 
 
+def test_one_case_of_a_rank_that_a_kernel_stumbles_over_is_no_fault():
+    assert assert_convolution(styles.upsample, "dgrad x=1x2x5 w=3x2x2") == "unsupported"
+
+
 def test_it_leaves_pytorchs_switches_as_they_were():
     before = torch.get_num_threads(), torch.backends.mkldnn.enabled, torch.backends.cudnn.enabled
     assert assert_convolution(F.conv1d, "wgrad x=2x3x9 w=4x3x2 threads=3") == "pass"

@@ -63,3 +63,13 @@ def test_a_fault_is_minimized_compared_and_exported(tmp_path):
         variables = os.environ | {"FUNCTION_FILE": str(tmp_path / file)}
         done = subprocess.run([sys.executable, "out/repro.py"], cwd=tmp_path, env=variables, check=False)
         assert done.returncode == status
+
+
+@pytest.mark.slow
+def test_a_kernel_that_refuses_what_its_baseline_takes_is_no_all_clear(tmp_path):
+    source = (HERE / "torch_style.py").read_text()
+    (tmp_path / "old.py").write_text(source)
+    (tmp_path / "new.py").write_text(source.replace("groups == 1", "groups == 1 and bias is None"))
+    options = ("--target", "new.py:sound", "--baseline", "old.py", "--cases", 60, "--workers", 1, "--seed", 1)
+    done = convfuzz("run", *options, cwd=tmp_path)
+    assert done.returncode == 2 and "refused, though the baseline takes it" in done.stdout + done.stderr

@@ -35,6 +35,7 @@ def convfuzz(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_the_sound_one_passes_on_every_configuration_and_on_giants(kernels):
     summary = check_kernel(kernels.conv2d)
     assert "right on the GPU" in summary and "2 giants, on 4 plans" in summary
@@ -49,6 +50,7 @@ def test_a_missing_mask_is_found(name, verdicts):
     assert (said := in_a_process(name)).startswith(verdicts), said
 
 
+@pytest.mark.slow
 def test_a_32_bit_offset_is_found_on_a_giant():
     said = in_a_process("has_a_32_bit_offset")
     assert said.startswith(("crash", "wrong")), said
@@ -60,6 +62,7 @@ def test_a_fault_of_one_configuration_is_found_and_named(kernels):
         check_kernel(kernels.fails_in_one_configuration)
 
 
+@pytest.mark.slow
 def test_a_campaign_finds_that_fault_too_and_its_reproducer_fails(tmp_path):
     options = ("--target", f"{FILE}:fails_in_one_configuration", "--corpus", tmp_path / "corpus")
     done = convfuzz("run", *options, "--time", "10s", "--workers", "1", "--seed", "1", "--json")
