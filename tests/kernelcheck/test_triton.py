@@ -65,7 +65,7 @@ def test_a_fault_of_one_configuration_is_found_and_named(kernels):
 @pytest.mark.slow
 def test_a_campaign_finds_that_fault_too_and_its_reproducer_fails(tmp_path):
     options = ("--target", f"{FILE}:fails_in_one_configuration", "--corpus", tmp_path / "corpus")
-    done = convfuzz("run", *options, "--time", "10s", "--workers", "1", "--seed", "1", "--json")
+    done = convfuzz("run", *options, "--cases", 60, "--workers", "1", "--seed", "1", "--json")
     assert done.returncode == 1, done.stdout + done.stderr
     (fault,) = json.loads(done.stdout.splitlines()[-1])["met"]
     assert "block_n=64" in json.dumps(fault)
