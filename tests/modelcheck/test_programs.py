@@ -49,6 +49,7 @@ def test_each_death_is_named_and_what_a_program_ends_or_expects_to_fail_is_not(t
         run(fork.Process(target=crash))
         run(fork.Process(target=lambda: os.kill(os.getpid(), 9)))
         run(fork.Process(target=lambda: 1 / 0))
+        threading.excepthook = print
         run(threading.Thread(target=lambda: [][0], name="trainer"))
         """,
     )

@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,10 @@ class _Process:
         from convfuzz.modelcheck.pytorch.recorder.reporter import report
 
         report(self._channel, self._step)
-        self._patches.wrap(threading, "excepthook", self._thread_fails)
+        # A program may replace `threading.excepthook`. Each thread reaches that through this.
+        self._patches.wrap(
+            threading, "_make_invoke_excepthook", lambda plain: partial(self._thread_fails, plain())
+        )
         self._join()
         os.register_at_fork(after_in_child=self._join)
 
@@ -82,11 +86,11 @@ class _Process:
             self._channel.send("signalled", child=process, signal=int(number))
         plain(process, number)
 
-    def _thread_fails(self, plain: Callable[[Any], None], failure: Any) -> None:
-        if failure.exc_type is not SystemExit:
-            name = getattr(failure.thread, "name", "without a name")
-            self._channel.send("thread failed", name=name, failure=_words(failure.exc_value))
-        plain(failure)
+    def _thread_fails(self, plain: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
+        error = sys.exc_info()[1]
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self._channel.send("thread failed", name=thread.name, failure=_words(error))
+        plain(thread)
 
 
 def _command() -> str:
