@@ -12,7 +12,8 @@ from typing import Any
 
 import hypothesis.core
 
-from convfuzz.case.case import Case
+from convfuzz.case.case import Case, stated
+from convfuzz.case.features import lacking
 from convfuzz.case.kinds import Op, Role
 from convfuzz.case.limits import KEYS_OF_LIMITS, limits_in
 from convfuzz.generate.chooser import Chooser, Weights
@@ -43,7 +44,7 @@ _SEEDS = 2
 # A giant's tensors get this share of a GPU, since the kernel needs as much again for what it returns. The
 # reference takes up to a third as much besides. Giants are tried in the smaller room first, for speed.
 _GIANT_SHARE, _WITH_REFERENCE, _ROOMS = 1 / 3, 4 / 3, (12 * 2**30, 24 * 2**30)
-_HOW_TO_REFUSE = "If it isn't meant to take this case, raise ValueError, or declare() what it takes."
+_OFTEN_UNCHECKED = frozenset({"dtype", "layout", "xgap", "offset"})
 _ADVICE = {
     Verdict.IMPRECISE: "If that is meant, say so with declare(): tf32, reduced_sums or transform.",
     Verdict.CRASH: "This process can't use the GPU again. `convfuzz run --target FILE.py:NAME` minimizes.",
@@ -71,12 +72,7 @@ def check_kernel(
         failing = search.first_failure(cases, seconds)
         run = failing and search.smallest(failing)
     if run:
-        advice = [_ADVICE[run.verdict]] if run.verdict in _ADVICE else [_HOW_TO_REFUSE] * run.cause.raised
-        raise AssertionError(
-            "\n".join(
-                [f"{run.verdict}: {run.pinned if run.plan.settings else run.case}", *explain(run), *advice]
-            )
-        )
+        raise AssertionError("\n".join(_fault_words(run)))
     summary = "\n".join(search.summary())
     if gap := search.gap():
         raise AssertionError(f"Too little was checked: {gap}.\n{summary}")
@@ -85,11 +81,13 @@ def check_kernel(
     return summary
 
 
-class _Found(Exception):
-    """Ends the learning, which has met a fault."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
+def _fault_words(run: Run) -> Iterator[str]:
+    yield f"{run.verdict}: {run.pinned if run.plan.settings else run.case}"
+    yield from explain(run)
+    if run.verdict in _ADVICE:
+        yield _ADVICE[run.verdict]
+    elif run.cause.raised or not _OFTEN_UNCHECKED.isdisjoint(stated(run.case)):
+        yield "If it isn't meant to take this case, raise ValueError, or declare() what it takes."
 
 
 class _Search:
@@ -100,6 +98,7 @@ class _Search:
             target, self._rooms[-1].bytes * _WITH_REFERENCE / 2**30 if self._rooms else None
         )
         self._learned = Learned(target.takes())
+        self._failed_probes: list[Run] = []
         self._tried = 0
         self._checked: Counter[str] = Counter()
         """The cases that passed, by their pass."""
@@ -111,11 +110,11 @@ class _Search:
 
     def first_failure(self, cases: int, seconds: float) -> Run | None:
         target = self._target
-        try:
-            unstated = set(KEYS_OF_LIMITS) - limits_in(target.takes()).keys()
-            self._learned = learn(target.takes(), target.unstated() or unstated, self._run_probe)
-        except _Found as found:
-            return found.run
+        unstated = target.unstated() or set(KEYS_OF_LIMITS) - limits_in(target.takes()).keys()
+        self._learned = learn(target.takes(), unstated, self._run_probe, target.is_kernel())
+        for run in sorted(self._failed_probes, key=lambda each: not each.verdict.fatal):
+            if run.verdict.fatal or not lacking(self._learned.takes, run.case):
+                return run
         if self._learned.refuses_all:
             return None
         source = Source(load_config(None), self._seed, target.on_gpu, self._learned.takes, is_kernel=True)
@@ -137,9 +136,11 @@ class _Search:
         return [self._learned.excusing(run) for run in self._runner.run(case)]
 
     def _run_probe(self, case: Case, scope: Scope) -> list[Run]:
+        """After a crash on a GPU nothing more can run, so that crash is the answer to every probe."""
+        if crashed := [run for run in self._failed_probes if run.verdict.fatal]:
+            return crashed
         runs = self._runner.run(case, scope)
-        if failing := _failing([run for run in runs if not run.cause.raised]):
-            raise _Found(failing)
+        self._failed_probes += [run for run in runs if run.verdict.fails and not run.cause.raised]
         return runs
 
     def _count(self, runs: list[Run]) -> None:

@@ -71,7 +71,8 @@ def confined(case: Case, limits: Limits, changes: Values | None = None) -> Case 
     """The case within the limits that is nearest to this one with some parameters changed, or None."""
     values = {**values_of(case), **(changes or {})}
     confine(values, limits)
-    found = varied(Case(values["op"], (1, 1, 1), (1, 1, 1), seed=case.seed), values)
+    plain = Case(values["op"], (1, 1, 1), (1, 1, 1), density=case.density, seed=case.seed, plan=case.plan)
+    found = varied(plain, values)
     return found if found and meets(found, limits) else None
 
 

@@ -82,14 +82,17 @@ class Learned:
         ]
 
 
-def learn(takes: frozenset[str], unstated: Collection[str], run: RunCase) -> Learned:
+def learn(takes: frozenset[str], unstated: Collection[str], run: RunCase, is_kernel: bool = True) -> Learned:
     """Narrows `takes` on the `unstated` keys. The same target always gives the same answer."""
-    return _Learner(takes, unstated, run).learned() if unstated else Learned(takes)
+    return _Learner(takes, unstated, run, is_kernel).learned() if unstated else Learned(takes)
 
 
 class _Learner:
-    def __init__(self, takes: frozenset[str], unstated: Collection[str], run: RunCase) -> None:
-        self._takes, self._unstated, self._run = takes, unstated, run
+    def __init__(
+        self, takes: frozenset[str], unstated: Collection[str], run: RunCase, is_kernel: bool
+    ) -> None:
+        self._takes, self._unstated, self._run, self._is_kernel = takes, unstated, run, is_kernel
+        self._failures: dict[Case, Run | None] = {}
         self._limits = limits_in(takes)
         self._reasons: dict[str, str] = {}
         self._refusals: dict[Case, Run | None] = {}
@@ -104,6 +107,7 @@ class _Learner:
         if anchor is None:
             said = [run.detail for run in self._refusals.values() if run]
             return Learned(self._takes, refuses_all=said[0] if said else "its limits contradict each other")
+        anchor = self._learn_rank(anchor) if self._is_kernel else anchor
         self._anchor, values = anchor, values_of(anchor)
         style = next(each for each in ("valid", "causal", "half", "same", "any") if is_padded(values, each))
         self._held = {"pad": Limit.of("pad", [style])}
@@ -127,7 +131,26 @@ class _Learner:
                 runs = self._run(case, OFFERED)
             self._deaths += any(run.verdict.fatal for run in runs)
             self._refusals[case] = runs[0] if all(map(_is_refusal, runs)) else None
+            self._failures[case] = next((run for run in runs if run.verdict.fails), None)
         return self._refusals.get(case)
+
+    def _learn_rank(self, anchor: Case) -> Case:
+        """Rules out the ranks on which a kernel is plainly wrong, if it is right on another.
+
+        Each of PyTorch's convolutions has one rank, and few kernels think of checking for the others.
+        Returns an anchor of a rank that is left.
+        """
+        ranks = {
+            rank: confined(anchor, {**self._limits, "rank": Limit.of("rank", [rank])}) for rank in (1, 2, 3)
+        }
+        asked = [case for case in ranks.values() if case and not lacking(self._takes, case)]
+        said = {case: self._refusal(case) or self._failures.get(case) for case in asked}
+        right = [case for case in asked if not said[case]]
+        if "rank" not in self._unstated or not right:
+            return anchor
+        if len(right) < len(asked):
+            self._note(Limit.of("rank", [case.rank for case in right]), next(filter(None, said.values())))
+        return anchor if anchor in right else right[0]
 
     def _probe(self, limit: Limit, changes: Values | None = None) -> Case | None:
         """The anchor with a value of this limit. None if it needs no asking, or is ruled out already."""

@@ -52,6 +52,7 @@ def test_a_sound_kernel_passes_with_its_gradients_and_hears_what_was_left_out():
         ("depthwise", "channels=1 filters=1 filter=1,3,.. pad=half,same"),
         ("dense_or_depthwise", "rank=1 groups=1,depthwise"),
         ("short_conv", "channels=1 filter=2..4 pad=causal layout=nchw,nhwc"),
+        ("shifts", "rank=1 channels=1 pad=causal"),
         ("upsample", "op=dgrad,fwd,wgrad output_padding=0"),
         ("forwards", "rank=3 pad=symmetric,same"),
         ("Differentiable", "op=fwd,dgrad,wgrad rank=1"),

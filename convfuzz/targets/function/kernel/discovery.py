@@ -54,6 +54,8 @@ def _words(signature: Signature, form: Form) -> Iterator[str]:
     # A flat weight is none of PyTorch's, so whatever such a kernel takes as **kwargs is something else.
     has = signature.named if form.flat else signature.arguments
     yield "op=dgrad,fwd,wgrad" if form.transposed else "op=fwd,dgrad,wgrad"
+    if signature.ranks:
+        yield f"rank={','.join(map(str, signature.ranks))}"
     yield "fuse=none,bias" if "bias" in signature.arguments else "fuse=none"
     if form.padding:
         # Kernels differ in how they pad under a stride, and on which side of an even filter.

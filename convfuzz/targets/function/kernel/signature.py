@@ -51,6 +51,8 @@ class Signature:
             re.fullmatch(_NAMES["output_padding"], each.name) for each in parameters
         )
         """Whether its name or its parameters say so."""
+        self.ranks = sorted({int(each) for each in re.findall(r"([123])d(?![a-z])", " ".join(names).lower())})
+        """Those that its name states, as conv2d does."""
         order: tuple[str, ...]
         if self.is_layer:
             order = _TRANSPOSED_LAYER_ORDER if self.is_transposed else _LAYER_ORDER
