@@ -87,6 +87,9 @@ def plain_cases(limits: Limits) -> Iterator[Case]:
     op = limits["op"].words[0] if "op" in limits else "fwd"
     for shape, dtype, layout, rank in product(_PLAIN_SHAPES, _PLAIN_TYPES, ("nchw", "nhwc"), (2, 1, 3)):
         batch, channels, groups, size, taps, stride, pad = shape
+        # A kernel that takes nothing is asked them all, so the unlikely kinds get fewer shapes.
+        if (dtype == "f64" or rank == 3) and batch == 1 and (dtype, taps, stride, pad) != ("f16", 3, 1, 1):
+            continue
         x, w = (batch, channels * groups, *[size] * rank), (channels * groups, channels, *[taps] * rank)
         case = Case(op, x, w, stride=stride, pad_before=pad, groups=groups, dtype=dtype, layout=layout)
         if (found := confined(case, limits)) and found not in seen:

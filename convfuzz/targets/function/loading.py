@@ -13,6 +13,7 @@ from convfuzz.targets.function.kernel.signature import is_kernel
 from convfuzz.targets.function.target import Function, FunctionTarget
 from convfuzz.targets.function.version import Source, loaded_code
 from convfuzz.targets.function.words import error_words
+from convfuzz.targets.gpu_wheels import torch_hint
 from convfuzz.targets.spec import TargetSpec
 
 
@@ -22,7 +23,7 @@ def target_of(function: Function, source: Source | None = None) -> Target:
     if importlib.util.find_spec("torch") is None:
         raise UserError(
             f"The function must take (case, x, w, y), but takes {inspect.signature(function)}. "
-            "For PyTorch's signatures, run: pip install torch"
+            f"A kernel with PyTorch's signature needs PyTorch. {torch_hint()}"
         )
     from convfuzz.targets.function.kernel.target import KernelTarget
 

@@ -1,6 +1,7 @@
 """Finds a kernel's device and form by calling it on plain cases, where nothing else says what they are."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import torch
 from convfuzz.case import data
 from convfuzz.case.case import Case
 from convfuzz.case.confining import confined, plain_cases
-from convfuzz.case.limits import Limits, limits_in
+from convfuzz.case.limits import Limit, Limits, limits_in
 from convfuzz.oracle.compare import Expectation
 from convfuzz.targets.function.kernel.allocations import Allocations
 from convfuzz.targets.function.kernel.call import Call, Form
@@ -74,9 +75,13 @@ def likeliest(signature: Signature, among: Sequence[Reading], stated: Limits, de
     A faulty kernel is still nearer to what it is meant to be than to anything else.
     """
     best, likeliest, taken = -1.0, None, None
+    limits = [{**each.limits, **stated, "op": Limit.of("op", each.limits["op"].words[:1])} for each in among]
+    score_of = cache(lambda form, case: _score(signature, form, case, device))
     for plain in plain_cases(stated):
-        for reading in among if taken in (None, (plain.dtype, plain.layout)) else ():
-            if (score := _score(signature, reading, plain, stated, device)) > best:
+        for reading, own in (
+            zip(among, limits, strict=True) if taken in (None, (plain.dtype, plain.layout)) else ()
+        ):
+            if (case := confined(plain, own)) and (score := score_of(reading.form, case)) > best:
                 best, likeliest, taken = score, reading, (plain.dtype, plain.layout)
             if best == 1:
                 break
@@ -91,20 +96,20 @@ def stand_ins_of(case: Case, device: str) -> dict[str, Any]:
     return {role: tensors[role] for role in (*case.inputs, case.result)}
 
 
-def _score(signature: Signature, reading: Reading, plain: Case, stated: Limits, device: str) -> float:
+def _score(signature: Signature, form: Form, case: Case, device: str) -> float:
     """The share of right elements; below 0 if the kernel gives no result of the right shape."""
-    forward = "dgrad" if reading.form.transposed else "fwd"
-    limits = {**reading.limits, **stated, **limits_in([f"op={forward}"])}
-    if (case := confined(plain, limits)) is None:
-        return -1.0
-    tensors = stand_ins_of(case, device)
-    for role in case.inputs:
-        tensors[role].copy_(torch.from_numpy(data.tensor(case, role).astype(float)))
-    try:
-        Call(signature, reading.form, case).run(tensors, Allocations({}))
-    except Exception:
-        require_sound_context(device)
-        return -1.0
-    require_sound_context(device)
+    tensors, call = stand_ins_of(case, device), Call(signature, form, case)
+    # Most calls are refused, and zeros are quicker to make than data.
+    for is_real in (False, True):
+        for role in case.inputs:
+            tensors[role].copy_(
+                torch.from_numpy(data.tensor(case, role).astype(float)) if is_real else torch.zeros(())
+            )
+        try:
+            call.run(tensors, Allocations({}))
+        except Exception:
+            return -1.0
+        finally:
+            require_sound_context(device)
     errors = tensors[case.result].cpu().double().numpy() - Expectation(case).expected
     return float((abs(errors) < _NEAR).mean())

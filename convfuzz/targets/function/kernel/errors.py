@@ -54,12 +54,12 @@ def translated(error: BaseException, again: Callable[[], object]) -> Exception:
 
 def _is_on_purpose(error: BaseException, again: Callable[[], object]) -> bool:
     """Whether it comes from the kernel's own `raise` or `assert`, or from a check in its compiled code."""
-    places = [(frame, _instruction(error, frame)) for frame, _ in traceback.walk_tb(error.__traceback__)]
-    while places and _package(places[-1][0]) == "torch" and _CHECKING.fullmatch(places[-1][0].f_code.co_name):
-        places.pop()
-        if _package(places[-1][0]) not in FRAMEWORKS:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    while frames and _package(frames[-1]) == "torch" and _CHECKING.fullmatch(frames[-1].f_code.co_name):
+        frames.pop()
+        if _package(frames[-1]) not in FRAMEWORKS:
             return True
-    frame, instruction = places[-1]
+    frame = frames[-1]
     if frame.f_globals.get("__name__") == "torch._ops":  # An operator raised it: PyTorch's, or the user's.
         operator = frame.f_locals.get("self")
         return not str(operator).startswith(("aten.", "prim")) and isinstance(
@@ -67,6 +67,7 @@ def _is_on_purpose(error: BaseException, again: Callable[[], object]) -> bool:
         )
     if _package(frame) in FRAMEWORKS:
         return False
+    instruction = _instruction(error, frame)
     if instruction in ("RAISE_VARARGS", "RERAISE"):
         return True
     is_call = instruction.startswith(("CALL", "PRECALL")) and not isinstance(error, TypeError)
