@@ -34,6 +34,7 @@ def test_only_the_random_configs_are_endless_and_only_the_default_is_steered():
         "default",
         "giant",
         "models",
+        "repeatable",
     ]
     assert load_config(None).steer and not load_config("huge").steer
 
