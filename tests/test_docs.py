@@ -104,6 +104,9 @@ def test_the_tutorials_commands_print_what_it_shows(tmp_path):
             if "CONVFUZZ_TEST_ONEDNN" not in variables:
                 continue
             words[words.index("--library") + 1] = variables["CONVFUZZ_TEST_ONEDNN"]
+        # The page shows nothing of these searches, which take most of a minute.
+        words += ["--layer-seconds", "1"] * (words[0] in ("map", "export"))
+        words += ["--torch-seconds", "1"] * (words[0] == "export")
         done = subprocess.run(
             programs[program] + words,
             cwd=tmp_path,
