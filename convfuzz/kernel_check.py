@@ -31,6 +31,7 @@ from convfuzz.targets.base import Scope, Target
 from convfuzz.targets.function.loading import target_of
 from convfuzz.triage.confirm import second_check_agrees
 from convfuzz.triage.minimize import minimize
+from convfuzz.triage.siblings import forward_behind
 from convfuzz.words import counted
 
 SUMMARIES: list[str] = []
@@ -161,7 +162,7 @@ class _Search:
 
     def smallest(self, failing: Run) -> Run:
         """The run of the smallest case that fails in the same way, as far as time allows."""
-        failing = best = self._in_forward_pass(failing) or failing
+        failing = best = forward_behind(failing, self._target.forward_pass(), self._run) or failing
         ends = time.monotonic() + _MINIMIZING_SECONDS
 
         def still_fails(case: Case) -> Case | None:
@@ -182,13 +183,6 @@ class _Search:
         if not second_check_agrees(best):
             raise RuntimeError(f"The two references disagree on {best.case}, which is a fault of convfuzz.")
         return best
-
-    def _in_forward_pass(self, failing: Run) -> Run | None:
-        """A fault of the forward pass mostly shows in the gradients too, where it is harder to read."""
-        forward = "dgrad" if "dgrad-bias" in self._learned.takes else "fwd"  # A transposed one's is dgrad.
-        if failing.case.op == forward or failing.verdict.fatal or not self._target.is_kernel():
-            return None
-        return _failing(self._run(failing.pinned.replace(op=forward)))
 
     def gap(self) -> str:
         """Why too little was checked, if that is so."""

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from convfuzz.case.case import Case
 from convfuzz.case.features import BASIC, FEATURES, lacking
-from convfuzz.case.kinds import Role
+from convfuzz.case.kinds import Op, Role
 from convfuzz.records.plan import Plan
 
 GUARD_BYTES = 4096
@@ -148,6 +148,10 @@ class Target(ABC):
     def is_kernel(self) -> bool:
         """Whether it is a user's code with PyTorch's signature. Its cases are drawn for tiles and chunks."""
         return False
+
+    def forward_pass(self) -> Op | None:
+        """The pass from which autograd derives its others, if it has one."""
+        return None
 
     def takes(self) -> frozenset[str]:
         """Words of `case.features`. A case outside them is `unsupported`, and campaigns don't draw it."""

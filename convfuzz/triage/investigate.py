@@ -13,6 +13,7 @@ from convfuzz.sameness.matching import Known
 from convfuzz.sameness.needs import values_by_need
 from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.sameness.standing import promises_of, stays_inside
+from convfuzz.targets.base import OFFERED
 from convfuzz.triage.baseline import CaseFilter
 from convfuzz.triage.confirm import (
     Confirmed,
@@ -32,7 +33,7 @@ from convfuzz.triage.minimize import build_up, minimize
 from convfuzz.triage.recognize import Recognizer
 from convfuzz.triage.retest import SEEDS, Retester
 from convfuzz.triage.sampling import RegionSampler
-from convfuzz.triage.siblings import engine_behind, kernels_and_twins, other_plans
+from convfuzz.triage.siblings import engine_behind, forward_behind, kernels_and_twins, other_plans
 from convfuzz.triage.variants import spread, spread_from, told_apart
 
 __all__ = ["UNRECOGNIZED", "Dismissed", "investigate"]
@@ -60,7 +61,7 @@ def investigate(
     Minimizing stops after `seconds`, with the smallest case so far; the rest takes up to as long again.
     The finding's case is one that it `admits`. Unless it `minimizes`, any other failure is `UNRECOGNIZED`.
     """
-    first = engine_behind(sandbox, failure.run) or failure.run
+    first = engine_behind(sandbox, failure.run) or _forward(sandbox, failure.run, admits) or failure.run
     # Whoever asks about a finding's own case wants it smaller still.
     again = any(each.run == failure.run for each in known)
     run, explaining = ask_known(sandbox, first, () if again else known, admits, failure.campaign)
@@ -90,6 +91,12 @@ def investigate(
     if run is not first:
         return finding
     return _having_met(sandbox, finding, failure.run, 0 if recognized else seconds)
+
+
+def _forward(sandbox: Sandbox, run: Run, admits: CaseFilter) -> Run | None:
+    forward = sandbox.ask("forward_pass") if sandbox.spec.kind.is_users_code else None
+    behind = forward_behind(run, forward, lambda case: sandbox.run(case, OFFERED))
+    return behind if behind and admits(behind.pinned) else None
 
 
 def _new_finding(

@@ -1,10 +1,11 @@
 """Other plans on the smallest case of a finding: which share its fault or its kernels, and which pass."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from convfuzz.case.axes import parameters, varied
 from convfuzz.case.case import Case
-from convfuzz.case.kinds import FLOATS, DataKind
+from convfuzz.case.kinds import FLOATS, DataKind, Fuse, Op
 from convfuzz.records.plan import Plan
 from convfuzz.records.region import Region
 from convfuzz.records.run import Run, Verdict
@@ -67,6 +68,18 @@ def runs_kernels_of(sandbox: Sandbox, known: Known, run: Run) -> bool:
         if theirs := family(kernels):
             return ours == theirs
     return known.has_engine(run.engine)
+
+
+def forward_behind(run: Run, forward: Op | None, run_case: Callable[[Case], list[Run]]) -> Run | None:
+    """For a kernel's failing gradient: the run of its `forward` pass on that case, if that fails too.
+
+    Autograd carries a fault of the forward pass into every gradient, where it is harder to read.
+    """
+    if forward in (None, run.case.op) or run.verdict.fatal:
+        return None
+    # An output that is lost may be 0 by right, but not with a bias.
+    cases = (run.pinned.replace(op=forward, fuse=fuse) for fuse in (Fuse.NONE, Fuse.BIAS))
+    return next((each for case in cases for each in run_case(case) if each.verdict.fails), None)
 
 
 def engine_behind(sandbox: Sandbox, run: Run) -> Run | None:

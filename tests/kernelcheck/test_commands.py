@@ -47,13 +47,13 @@ def test_a_campaign_says_what_it_learned_and_checks_nearly_all_that_it_draws(tmp
 
 
 @pytest.mark.slow
-def test_a_fault_is_minimized_compared_and_exported(tmp_path):
+def test_a_fault_is_traced_to_the_forward_pass_minimized_compared_and_exported(tmp_path):
     shutil.copy(HERE / "torch_style.py", tmp_path / "mine.py")
     (tmp_path / "old.py").write_text((tmp_path / "mine.py").read_text().replace("(128,", "(2**20,"))
     target = ("--target", "mine.py:causal_conv1d")
     line = "dgrad x=2x3x300 w=3x1x4 groups=3 pad=3:0"
     (fault,) = convfuzz("minimize", line, *target, "--json", cwd=tmp_path).records
-    assert "dgrad x=1x1x129 w=1x1x2 pad=1:0" in str(fault)
+    assert "fwd x=1x1x129 w=1x1x2 pad=1:0" in str(fault)
     replayed = convfuzz("replay", *target, "--baseline", "old.py", cwd=tmp_path)
     assert replayed.returncode == 1 and "1 regression" in replayed.stdout
     assert convfuzz("export", fault["id"], "-o", "out", *target, cwd=tmp_path).returncode == 0

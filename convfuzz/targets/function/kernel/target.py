@@ -9,6 +9,7 @@ import torch
 
 from convfuzz.case.case import Case
 from convfuzz.case.formats import FORMATS
+from convfuzz.case.kinds import Op
 from convfuzz.case.limits import KEYS_OF_LIMITS, is_padded, limits_in, values_of, with_limits
 from convfuzz.errors import UserError
 from convfuzz.records.plan import Plan, Traits, plan_of
@@ -81,6 +82,9 @@ class KernelTarget(Target):
 
     def is_kernel(self) -> bool:
         return True
+
+    def forward_pass(self) -> Op:
+        return Op.DGRAD if self.form.transposed else Op.FWD
 
     def takes(self) -> frozenset[str]:
         return self._takes
