@@ -21,7 +21,7 @@ from convfuzz.generate.config import load_config
 from convfuzz.generate.giants import Room
 from convfuzz.generate.mix import Mix
 from convfuzz.generate.source import Source
-from convfuzz.generate.taken_giants import taken_giant
+from convfuzz.generate.taken_giants import taken_giant, wraps_32_bits
 from convfuzz.oracle.explain import explain
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.in_process import InProcess
@@ -156,7 +156,7 @@ class _Search:
         """For each pass, one in which x passes 2**31 elements and one in which y does, if they fit."""
         choose = Chooser(random.Random(self._seed).randrange)
         for op, role in product(mix.op.choices, (Role.X, Role.Y)):
-            of_op, wanted = replace(mix, op=Weights.of({op: 1.0})), partial(_wraps_32_bits, role)
+            of_op, wanted = replace(mix, op=Weights.of({op: 1.0})), partial(wraps_32_bits, roles=[role])
             found = (taken_giant(choose, of_op, room, wanted) for room in self._rooms)
             yield from islice(filter(None, found), 1)
 
@@ -216,8 +216,3 @@ def _rooms_on_gpu() -> list[Room]:
 
 def _failing(runs: list[Run]) -> Run | None:
     return next((run for run in runs if run.verdict.fails), None)
-
-
-def _wraps_32_bits(role: Role, case: Case) -> bool:
-    """Whether a sixteenth of the tensor lies past 2**31 elements, so that a wrapped offset must show."""
-    return case.placements[role].size > 2**31 * 17 / 16

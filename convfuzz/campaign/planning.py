@@ -20,7 +20,7 @@ from convfuzz.generate.giants import Room
 from convfuzz.generate.layers.source import LayerSource
 from convfuzz.generate.signals import Proposal
 from convfuzz.generate.steering import Steering
-from convfuzz.generate.taken_giants import taken_giant
+from convfuzz.generate.taken_giants import taken_giant, wraps_32_bits
 from convfuzz.runner import deadline
 from convfuzz.runner.messages import OWN_WORK, Job, JobResult, Pace
 from convfuzz.runner.sandbox import Sandbox
@@ -217,7 +217,9 @@ class JobPlanner:
             return None
         assert self._source.mix is not None and self._room is not None
         generator = random.Random(f"giant {self._setup.seed} {i}")
-        giant = taken_giant(Chooser(generator.randrange), self._source.mix, self._room)
+        # A kernel's summary takes any giant for a test of its 32-bit indices, which count elements.
+        wanted = wraps_32_bits if self._is_kernel else bool
+        giant = taken_giant(Chooser(generator.randrange), self._source.mix, self._room, wanted)
         if giant is None and self._config.giant_share == 1:
             raise UserError(
                 f"No giant of this config fits in a worker's {self._room.bytes / 2**30:.1f} GiB. "

@@ -1,10 +1,11 @@
 """Giants within a target's limits."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from convfuzz.case.case import Case
 from convfuzz.case.confining import confined
+from convfuzz.case.kinds import Role
 from convfuzz.case.limits import Limits, names_of, values_of
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.giants import Room, draw_giant, is_giant
@@ -26,6 +27,14 @@ def taken_giant(choose: Chooser, mix: Mix, room: Room, wanted: Callable[[Case], 
         if case and (case == drawn or _is_affordable(case, room)) and is_giant(case) and wanted(case):
             return case
     return None
+
+
+def wraps_32_bits(case: Case, roles: Collection[Role] = tuple(Role)) -> bool:
+    """Whether a sixteenth of one of these tensors lies past 2**31 elements, so that a wrapped index shows."""
+    spans = (
+        each.span_bytes // each.dtype.itemsize for role, each in case.placements.items() if role in roles
+    )
+    return max(spans) > 2**31 * 17 / 16
 
 
 def _as_large(drawn: Case, limits: Limits) -> Case | None:
