@@ -70,6 +70,7 @@ def test_a_marked_case_that_is_wrong_in_another_way_is_a_new_finding(builds):
     assert builds("replay", *NEW).status == builds.run([layer(1)], "--fail-on", "new").status == 1
 
 
+@pytest.mark.slow
 def test_cases_that_only_the_baseline_takes_are_named_and_no_pass(builds):
     builds.plant("old", {5: "refuses"})
     builds.plant("new", {4: "refuses", 5: "refuses"})
@@ -187,6 +188,7 @@ def test_a_shipped_fault_of_a_missing_target_is_no_gap(builds):
     assert "of another target" in last and "no verdict" not in last
 
 
+@pytest.mark.slow
 def test_one_build_on_both_sides_is_refused(builds):
     library = next(
         each for each in builds("doctor", "--target", "onednn", "--json").records if each["item"] == "onednn"

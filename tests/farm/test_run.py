@@ -17,6 +17,7 @@ OTHER_BUILD = os.environ.get("CONVFUZZ_TEST_ONEDNN")
 IMPATIENT = {"CONVFUZZ_DEADLINE_SCALE": "0.1"}
 
 
+@pytest.mark.slow
 def test_five_planted_symptoms_are_found_minimized_stored_and_replayed(tmp_path):
     target = ("--target", planted("five_symptoms"))
     run = finished("run", PLAIN, "--cases", 250, "--seed", 1, *target, cwd=tmp_path, variables=IMPATIENT)

@@ -25,7 +25,10 @@ def test_a_command_keeps_its_flags_and_their_defaults(name):
     assert {flag: now[flag] for flag in then if then[flag]} == {f: then[f] for f in then if then[f]}
 
 
-@pytest.mark.parametrize("words", expected("uses"))
+@pytest.mark.parametrize(
+    "words",
+    [pytest.param(each, marks=[pytest.mark.slow] * each.startswith("map")) for each in expected("uses")],
+)
 def test_a_use_keeps_its_exit_status_json_keys_and_answers(words, folder):
     if words.startswith("model"):
         pytest.importorskip("torch")
