@@ -3,7 +3,6 @@
 from enum import StrEnum
 
 from convfuzz.case.case import Case
-from convfuzz.generate.giants import is_giant
 from convfuzz.records.run import Run
 
 # From these values on a parameter is extreme: few layers of real networks reach them.
@@ -20,7 +19,7 @@ class Frontier(StrEnum):
 
 
 def frontier_of_shape(case: Case) -> Frontier:
-    if is_giant(case):
+    if case.is_giant:
         return Frontier.GIANTS
     steps = (*case.w[2:], *case.stride, *case.dilation, *case.pad_before, *case.pad_after)
     extreme = max(*case.x, case.w[0]) >= _EXTREME_COUNT or max(steps) >= _EXTREME_STEP

@@ -35,6 +35,7 @@ MAX_EXTENT = 2**31 - 1
 MAX_ELEMENTS = 2**48
 MAX_SEED = 2**63 - 1
 MAX_THREADS = 1024
+GIANT_BYTES = 2**31
 # Pointer offsets test alignment, and no library asks for more than a page.
 MAX_OFFSET = 4096
 _HEAVY_BYTES = 2**28
@@ -276,7 +277,17 @@ class Case:
     @property
     def is_heavy(self) -> bool:
         """Whether a tensor is so large that each run is dear. Every giant is heavy."""
-        return any(each.span_bytes >= _HEAVY_BYTES for each in self.placements.values())
+        return self.largest_bytes >= _HEAVY_BYTES
+
+    @property
+    def is_giant(self) -> bool:
+        """Whether a tensor passes the first limit at which a 32-bit offset wraps."""
+        return self.largest_bytes > GIANT_BYTES
+
+    @property
+    def largest_bytes(self) -> int:
+        """The span of its largest tensor."""
+        return max(each.span_bytes for each in self.placements.values())
 
     @cached_property
     def terms(self) -> int:

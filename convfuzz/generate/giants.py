@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from convfuzz.case.axes import varied
-from convfuzz.case.case import MAX_EXTENT, Case
+from convfuzz.case.case import GIANT_BYTES, MAX_EXTENT, Case
 from convfuzz.case.kinds import Op, Role
 from convfuzz.generate.budget import Draft, axes_of, reach
 from convfuzz.generate.chooser import Chooser, Weights
@@ -30,8 +30,10 @@ class Room(NamedTuple):
     per_element: int = 0
     """What checking takes for each element, besides the tensors themselves."""
 
+    def taken_by(self, case: Case) -> int:
+        return sum(each.span_bytes + each.size * self.per_element for each in case.placements.values())
 
-LEAST_BYTES = 2**31
+
 # The lower limits are cheaper to pass, and a library's tuned kernels still take such tensors.
 _LIMITS = Weights.of(
     {Limit(31, True): 6.5, Limit(32, True): 2.0, Limit(31, False): 2.5, Limit(32, False): 1.5}
@@ -55,14 +57,10 @@ _ALIGNMENT = 8
 _SHAPES, _SETTINGS = 24, 400
 
 
-def is_giant(case: Case) -> bool:
-    return any(each.span_bytes > LEAST_BYTES for each in case.placements.values())
-
-
 def draw_giant(choose: Chooser, mix: Mix, room: Room) -> Case | None:
     """A giant with the settings of `mix`, on exact data; None if none was found that fits in `room`."""
     mix = replace(mix, data=Weights.of({"ints": 1.0}), gaps=0.0)
-    for _ in range(_SETTINGS if room.bytes > LEAST_BYTES + _SPARE_BYTES else 0):
+    for _ in range(_SETTINGS if room.bytes > GIANT_BYTES + _SPARE_BYTES else 0):
         settings: Draft = {"rank": choose.weighted(mix.rank)}
         draw_settings(choose, mix, settings)
         role, route, limit = choose.weighted(_ROLES), choose.weighted(_ROUTES), choose.weighted(_LIMITS)
@@ -176,5 +174,4 @@ def _reference_work(case: Case) -> int:
 
 
 def _fits(case: Case, room: Room) -> bool:
-    needed = sum(each.span_bytes + each.size * room.per_element for each in case.placements.values())
-    return needed + _SPARE_BYTES <= room.bytes
+    return room.taken_by(case) + _SPARE_BYTES <= room.bytes

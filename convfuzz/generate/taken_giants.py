@@ -8,7 +8,7 @@ from convfuzz.case.confining import confined
 from convfuzz.case.kinds import Role
 from convfuzz.case.limits import Limits, names_of, values_of
 from convfuzz.generate.chooser import Chooser
-from convfuzz.generate.giants import Room, draw_giant, is_giant
+from convfuzz.generate.giants import Room, draw_giant
 from convfuzz.generate.mix import Mix
 
 _TRIES = 200
@@ -24,7 +24,7 @@ def taken_giant(choose: Chooser, mix: Mix, room: Room, wanted: Callable[[Case], 
         if (drawn := draw_giant(choose, mix, room)) is None:
             return None
         case = _as_large(drawn, mix.limits) if mix.limits else drawn
-        if case and (case == drawn or _is_affordable(case, room)) and is_giant(case) and wanted(case):
+        if case and (case == drawn or _is_affordable(case, room)) and case.is_giant and wanted(case):
             return case
     return None
 
@@ -41,15 +41,10 @@ def _as_large(drawn: Case, limits: Limits) -> Case | None:
     """The nearest case within the limits, with its longest axis changed to keep its largest tensor's size."""
     if (case := confined(drawn, limits)) is None:
         return None
-    values, growth = values_of(case), _largest(drawn) / _largest(case)
+    values, growth = values_of(case), drawn.largest_bytes / case.largest_bytes
     longest = max(("batch", *names_of("size", values)), key=values.__getitem__)
     return confined(case, limits, {longest: math.ceil(values[longest] * growth)})
 
 
-def _largest(case: Case) -> int:
-    return max(each.span_bytes for each in case.placements.values())
-
-
 def _is_affordable(case: Case, room: Room) -> bool:
-    needed = sum(each.span_bytes + each.size * room.per_element for each in case.placements.values())
-    return needed <= _TENSORS_SHARE * room.bytes and case.work <= _MOST_WORK
+    return room.taken_by(case) <= _TENSORS_SHARE * room.bytes and case.work <= _MOST_WORK

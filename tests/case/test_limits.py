@@ -10,7 +10,7 @@ from convfuzz.case.limits import read_limit
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import load_config
 from convfuzz.generate.drawing import draw_case
-from convfuzz.generate.giants import Room, is_giant
+from convfuzz.generate.giants import Room
 from convfuzz.generate.taken_giants import taken_giant
 from convfuzz.targets.example import convolve
 
@@ -72,7 +72,7 @@ def test_drawn_cases_and_giants_keep_to_the_limits_and_still_vary(words):
     drawn = [draw_case(choose, mix) for _ in range(100)]
     giant = taken_giant(choose, mix, Room(12 * 2**30))
     assert [case for case in (*drawn, giant) if lacking(takes, case)] == []
-    assert len({(case.x, case.w) for case in drawn}) > 90 and is_giant(giant)
+    assert len({(case.x, case.w) for case in drawn}) > 90 and giant.is_giant
 
 
 def test_a_kernels_cases_end_one_past_a_tile_and_cross_a_long_chunk():

@@ -6,7 +6,7 @@ import pytest
 
 from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import load_config, parse_config
-from convfuzz.generate.giants import Room, draw_giant, is_giant
+from convfuzz.generate.giants import Room, draw_giant
 from convfuzz.runner.child.miniature import miniature_of
 
 GIB = 2**30
@@ -28,7 +28,7 @@ def largest(case):
 
 @pytest.mark.slow
 def test_giants_have_every_pass_rank_layout_and_type():
-    assert all(map(is_giant, cases()))
+    assert all(case.is_giant for case in cases())
     assert len({(case.op, case.rank) for case in cases()}) == 9
     assert {case.layout for case in cases()} == {"nchw", "nhwc", "chwn"}
     assert {case.dtype for case in cases()} >= {"f16", "bf16", "f32", "f64", "i8"}

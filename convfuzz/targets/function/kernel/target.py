@@ -30,7 +30,6 @@ POISONS = {kind: FORMATS[dtype].poison for dtype, kind in TYPES.items()}
 _FEATURES = frozenset({"groups", "stride", "dilation", "asymmetric", "gaps", "offsets"})
 # Each configuration may have to compile, so a generated case gets only so many of them.
 _CONFIGURATIONS_PER_CASE = 4
-_GIANT_BYTES = 2**31
 
 
 class KernelTarget(Target):
@@ -116,7 +115,7 @@ class KernelTarget(Target):
         call = Call(self.signature, self.form, case, None)
         with on_stream(self.device, stream):
             names = autotuning.configurations_of(
-                lambda: call.run(stand_ins_of(case, self.device), Allocations({}, _is_giant(case)))
+                lambda: call.run(stand_ins_of(case, self.device), Allocations({}, case.is_giant))
             )
         _free_memory(case, self.device)
         names += [autotuning.TUNING] * (len(names) > 1)
@@ -151,7 +150,7 @@ class _Launch(Runnable):
             tensors = {
                 str(role): borrowed(buffers.address(role), case.placements[role], device) for role in roles
             }
-            allocations = Allocations(POISONS, _is_giant(case))
+            allocations = Allocations(POISONS, case.is_giant)
             try:
                 self._call.run(tensors, allocations)
                 require_sound_context(device)
@@ -176,7 +175,3 @@ def _free_memory(case: Case, device: str) -> None:
     """PyTorch keeps what a heavy case has freed, and the runner needs it."""
     if device == "cuda" and case.is_heavy:
         torch.cuda.empty_cache()
-
-
-def _is_giant(case: Case) -> bool:
-    return any(each.span_bytes > _GIANT_BYTES for each in case.placements.values())
