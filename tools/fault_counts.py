@@ -87,7 +87,7 @@ class Census:
         states = [(class_of(each), self.state(each, version)) for each in self.faults if not each.withdrawn]
         failing = Counter(each for each, state in states if state is State.FAILS)
         serious, errors = failing[Class.SERIOUS], failing[Class.ERROR]
-        passing = len(self.passing(version))
+        passing = sum(state is State.PASSES for _, state in states)
         lesser, undecided = failing.total() - serious - errors, len(states) - failing.total() - passing
         return Count(serious, errors, lesser, passing, undecided)
 

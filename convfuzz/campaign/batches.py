@@ -71,10 +71,8 @@ class BatchRunner:
         self._halted.set()
 
     def run(self, batch: BatchTask) -> BatchResult:
-        totals, began = (
-            BatchResult(findings_known=len(self._findings), notes=self._planner.notes),
-            time.monotonic(),
-        )
+        totals = BatchResult(findings_known=len(self._findings), notes=self._planner.notes)
+        began = time.monotonic()
         self._planner.begin_batch()
         if batch.advice is not None:
             totals.lessons = self._planner.exchange(batch.advice)

@@ -92,7 +92,8 @@ def _round(
 
 def _covers(known: Known, case: Case) -> bool:
     """A layer that lacks a size of the smallest case may fail too, but from another fault."""
-    return known.covers(case, known.run.plan, values_by_need(case)) and known.has_each_size(case)
+    values = values_by_need(case)
+    return known.covers(case, known.run.plan, values) and known.has_each_size(values)
 
 
 def _has_a_failing_remainder(known: Known, case: Case) -> bool:

@@ -116,9 +116,8 @@ class Known:
         hidden = run.verdict is Verdict.WRONG and self.run.verdict is Verdict.UNWRITTEN and run.case.beta != 0
         return (run.verdict is self.run.verdict or hidden) and self.covers(run.case, run.plan, values)
 
-    def has_each_size(self, case: Case) -> bool:
+    def has_each_size(self, values: dict[str, list[Value]]) -> bool:
         """Whether a case has each size that was seen to matter. `needs` leaves out a size of 2."""
-        values = values_by_need(case)
         return self.finding.region.limit is not None or all(
             max(map(int, values[need_name(each.parameter)])) >= min(map(int, each.failing))
             for each in self._counts
