@@ -45,16 +45,19 @@ def faults(corpus: Corpus) -> list[Fault]:
 
 
 @cache
+@no_collection()
 def shipped_faults() -> ShippedFaults:
     """Those that come with convfuzz, but for the withdrawn."""
-    return ShippedFaults(each for each in grouping(Corpus.open(SHIPPED)).described() if not each.withdrawn)
+    corpus = Corpus.open(SHIPPED)
+    grouped = Grouping(corpus.findings(), corpus.links(), corpus.replays())
+    return ShippedFaults(each for each in grouped.described() if not each.withdrawn)
 
 
 @no_collection()
 def grouping(corpus: Corpus, target: str | None = None) -> Grouping:
     """The corpus's findings, or one target's, joined and split as its links and replays say."""
     findings = (each for each in corpus.findings() if target in (None, each.environment.target))
-    return Grouping(findings, corpus.links(), corpus.replays())
+    return Grouping(findings, corpus.links(), corpus.replays(), shipped_faults().shown_to_be)
 
 
 @no_collection()

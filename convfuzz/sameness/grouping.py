@@ -1,7 +1,7 @@
 """Joins signed findings into faults, by what is stored with them. No rule is applied here."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -33,17 +33,25 @@ class _Group:
     """A user's splits that name one of its findings, and the shipped faults that runs have ruled out."""
     replays: dict[str, Replay] = field(default_factory=dict)
     """For each environment's id, one replay that tells whether the group is fixed there."""
+    shipped: dict[str, str] = field(default_factory=dict)
+    """For each shipped fault that runs have shown it to be, a finding that they tested."""
 
 
 class Grouping:
     """Findings as faults. A user's words and a partial fix overrule any other link; the later of those holds.
 
-    `words` are the joins and splits that users have stored. `replays` are oldest first.
+    `words` are the joins and splits that users have stored. `replays` are oldest first. Only a user can join
+    findings that were `shown_to_be` two shipped faults.
     """
 
     def __init__(
-        self, findings: Iterable[Finding] = (), words: Iterable[Link] = (), replays: Iterable[Replay] = ()
+        self,
+        findings: Iterable[Finding] = (),
+        words: Iterable[Link] = (),
+        replays: Iterable[Replay] = (),
+        shown_to_be: Callable[[Finding], Fault | None] = lambda _: None,
     ) -> None:
+        self._shown_to_be = shown_to_be
         self.findings: dict[str, Finding] = {}
         self._groups: dict[str, _Group] = {}
         self._holders: dict[Hashable, list[str]] = defaultdict(list)
@@ -73,6 +81,8 @@ class Grouping:
             self._count += not group.found
             group.found += 1
         # What runs have said of a shipped fault comes first, since it can overrule the rules.
+        if fault := self._shown_to_be(finding):
+            self._group_of(finding.id).shipped.setdefault(fault.id, finding.id)
         for link in finding.links:
             if not link.joins:
                 self._keep_apart(link)
@@ -147,6 +157,7 @@ class Grouping:
         large.found += small.found
         large.links += [*small.links, link]
         large.apart += small.apart
+        large.shipped |= small.shipped
         for environment, replay in small.replays.items():
             if environment not in large.replays or replay.outcome.fails:
                 large.replays[environment] = replay
@@ -156,6 +167,9 @@ class Grouping:
         for split in one.apart:
             if other is self._groups[split.one] or other is self._groups[split.other]:
                 return split
+        if one.shipped and other.shipped and one.shipped.keys().isdisjoint(other.shipped):
+            (ours, tested), (theirs, also_tested) = min(one.shipped.items()), min(other.shipped.items())
+            return Link(tested, also_tested, f"they are two shipped faults, {ours} and {theirs}", joins=False)
         for environment in one.replays.keys() & other.replays.keys():
             fixed, failing = sorted(
                 (one.replays[environment], other.replays[environment]), key=lambda each: each.outcome.fails

@@ -11,6 +11,8 @@ from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
 from convfuzz.records.fault import Fault
 from convfuzz.records.finding import Failure
+from convfuzz.records.link import Link, LinkSource
+from convfuzz.sameness.grouping import Grouping
 from convfuzz.sameness.links import link_keys
 from convfuzz.sameness.matching import Known, Matcher
 from convfuzz.sameness.shipped_faults import ShippedFaults
@@ -99,3 +101,15 @@ def test_only_a_failure_with_a_shipped_findings_rare_need_and_size_is_put_off_as
     skewed = catalog.shipped_faults().fault_of["a60b5ecdbdd7"].finding("a60b5ecdbdd7")
     shipped = ShippedFaults([Fault((skewed,))])
     assert shipped.is_familiar("cudnn", replace(skewed.run, case=Case.parse(line))) == is_familiar
+
+
+def test_no_rule_joins_two_shipped_faults_but_a_user_may(tmp_path):
+    """Both need a view, and the second's deconvolution wraps the first's engine."""
+    ids, shipped = ("356bc39da66a", "ae1d6dd7ae74"), catalog.shipped_faults()
+    one, other = (shipped.fault_of[id].finding(id) for id in ids)
+    corpus = Corpus.open(str(tmp_path), write=True)
+    corpus.add_findings([one, replace(other, keys=one.keys)])
+    assert len(Grouping(corpus.findings()).faults()) == 1
+    assert sorted(each.known for each in catalog.faults(corpus)) == list(ids)
+    corpus.add_links([Link(*ids, "one after all", LinkSource.USER)])
+    assert len(catalog.faults(corpus)) == 1
