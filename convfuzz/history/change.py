@@ -40,10 +40,16 @@ def change(old: Outcome, new: Outcome) -> Change:
 
 
 def finding_change(old: Replay | None, new: Replay | None) -> Change:
-    """A regression belongs to a case, so one of a finding's cases shows it even if another fails on both."""
-    cases = [(old.smallest, new.smallest), (old.original, new.original)] if old and new else []
-    if any(before.is_right and after.fails for before, after in cases):
-        return Change.REGRESSION
+    """A regression belongs to a case, so one of a finding's cases shows it even if another fails on both.
+
+    A case that fails only now and then doesn't, since the old build may have passed it by luck.
+    """
+    if old and new:
+        cases = [(old.smallest, new.smallest), (old.original, new.original)]
+        # `flaky` speaks of the first case that fails.
+        steady = [before for before, after in cases if after.fails][new.flaky :]
+        if any(before.is_right for before in steady):
+            return Change.REGRESSION
     return change(old.outcome if old else Outcome.UNKNOWN, new.outcome if new else Outcome.UNKNOWN)
 
 

@@ -4,6 +4,7 @@ import pytest
 from corpus.samples import CRASH, PADDING, at, changed, environment
 
 from convfuzz.history.builds import version_key
+from convfuzz.history.change import Change, finding_change
 from convfuzz.history.history import History
 from convfuzz.records.fault import Fault
 from convfuzz.records.replay import Outcome, Replay
@@ -195,3 +196,17 @@ def test_a_regression_of_one_finding_names_it():
     (row,) = rows_of([Fault((PADDING, CRASH))], [], replays)
     assert words(row) == [["failing", "regression in part"]]
     assert f"only of its finding {CRASH.id}; as a whole, first bad 9.8" in row.span.words
+
+
+@pytest.mark.parametrize(
+    ("flaky", "old_original", "expected"),
+    [
+        (False, Outcome.FAILS, Change.REGRESSION),
+        (True, Outcome.FAILS, Change.STILL_FAILING),
+        (True, Outcome.PASSES, Change.REGRESSION),
+    ],
+)
+def test_a_lucky_pass_of_a_flaky_case_on_the_old_build_makes_no_regression(flaky, old_original, expected):
+    old = Replay("id", None, Outcome.FAILS, smallest=Outcome.PASSES, original=old_original)
+    new = Replay("id", None, Outcome.FAILS, flaky=flaky, smallest=Outcome.FAILS, original=Outcome.FAILS)
+    assert finding_change(old, new) is expected
