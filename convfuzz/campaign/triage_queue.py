@@ -91,8 +91,7 @@ class TriageQueue:
             if _case_key(item.failure) in under_way or item.suspect in suspected:
                 continue
             # Silent failures go first. Among the unpromising, which never run out, they only break ties.
-            harm = Harm.of(item.failure.run.verdict, 0, deprecated=False)
-            turn = (harm, bucket.turns) if promising else (bucket.turns, harm)
+            turn = (_harm(item), bucket.turns) if promising else (bucket.turns, _harm(item))
             order = (not item.suspect, not promising, *turn, _cost(item))
             if (best is None or order < best[0]) and is_ours(item.failure):
                 best = (order, bucket, place)
@@ -189,12 +188,14 @@ class TriageQueue:
     def _is_promising(self, bucket: _Bucket, item: QueuedFailure) -> bool:
         """Whether a failure is likely to be a new fault.
 
-        It isn't if `note_repeat` has named its case. On a GPU, most hangs are only slow.
+        It isn't if `note_repeat` has named its case. On a GPU, most hangs are only slow. An engine's wrong
+        values have many causes, so they stay promising after the first has turned out to be a known fault.
         """
         failure = item.failure
         slow = failure.run.verdict is Verdict.HANG and failure.environment.on_gpu
         is_repeat = not failure.regressed and (item.familiar or _case_key(failure) in self._repeats)
-        return not (item.audit or item.suspect or bucket.fruitless or slow or is_repeat)
+        in_vain = bucket.fruitless >= (_PATIENCE if _harm(item) is Harm.SILENT_BY_DEFAULT else 1)
+        return not (item.audit or item.suspect or in_vain or slow or is_repeat)
 
     def _open(self, environment: str | None) -> Iterator[_Bucket]:
         for key, bucket in self._buckets.items():
@@ -209,6 +210,11 @@ def _key(failure: Failure) -> tuple[str, ...]:
 
 def _case_key(failure: Failure) -> tuple[str, ...]:
     return str(failure.run.case), failure.run.verdict
+
+
+def _harm(item: QueuedFailure) -> Harm:
+    """What it would do as a first choice. Its best rank is known only after minimizing."""
+    return Harm.of(item.failure.run.verdict, 0, deprecated=False)
 
 
 def _cost(item: QueuedFailure) -> tuple[bool, bool, bool, int]:

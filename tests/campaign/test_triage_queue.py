@@ -69,3 +69,13 @@ def test_a_shipped_suspect_is_tried_by_one_worker_at_a_time_and_once_on_an_engin
     queue.close(failure("a", 1), 0.0)
     assert (take(queue, only_promising=True), take(queue, only_promising=True)) == (("b", 3, False), None)
     assert take(queue) == ("a", 2, False)
+
+
+def test_wrong_values_stay_promising_after_one_known_fault_and_an_error_status_does_not():
+    seeds = {Verdict.WRONG: (1, 2, 3), Verdict.ERROR: (4, 5)}
+    queue = queue_of(*(failure("a", seed, verdict) for verdict in seeds for seed in seeds[verdict]))
+    taken = []
+    while found := queue.take(gpu().id, bool, 0.0, only_promising=True):
+        taken.append(found[0].failure.run.verdict)
+        queue.close(found[0].failure, 0.0)
+    assert taken == [Verdict.WRONG, Verdict.WRONG, Verdict.ERROR]
