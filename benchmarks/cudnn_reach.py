@@ -22,8 +22,6 @@ from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from case_features import features
-
 from convfuzz.campaign.frontiers import Frontier, frontier_of_shape
 from convfuzz.campaign.learning import SharedLearning
 from convfuzz.campaign.messages import BatchTask, WorkerSetup
@@ -33,6 +31,7 @@ from convfuzz.case.kinds import DataKind
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import SHIPPED, Corpus
 from convfuzz.generate.config import load_config
+from convfuzz.generate.novelty import coarse_features
 from convfuzz.records.plan import Plan
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.messages import JobCost, JobResult
@@ -110,7 +109,7 @@ class Reach:
     def __init__(self):
         self.totals, self.hits = Counter(), Counter()
         self.combinations = defaultdict(set)
-        self._pairs = defaultdict(int)
+        self._pairs = {False: defaultdict(int), True: defaultdict(int)}
         self._bits = defaultdict(partial(next, itertools.count()))
         self._regions = defaultdict(list)
         for fault in shipped_faults():
@@ -122,13 +121,13 @@ class Reach:
         """Returns the runs, each with the verdict of a shipped fault that it meets."""
         extreme = frontier_of_shape(case) is Frontier.EXTREMES
         self.totals.update({"cases": 1, "cases with an extreme": extreme, "runs": len(runs)})
-        shown, values, family = features(case), values_by_need(case), kind_of("cudnn").engine_family
+        shown, values, family = coarse_features(case), values_by_need(case), kind_of("cudnn").engine_family
         mask = sum(1 << self._bits[feature] for feature in shown)
         for engine, compiled in {(run.engine, run.plan.traits.compiled) for run in runs if run.plan}:
             kind = "compiled engine and feature" if compiled else "engine and feature"
             self.combinations[kind].update((case.op, engine, feature) for feature in shown)
             for feature in shown:
-                self._pairs[case.op, engine, feature] |= mask
+                self._pairs[compiled][case.op, engine, feature] |= mask
         self.combinations["engine, knob value and type"].update(
             (case.op, run.engine, knob, case.dtype) for run in runs for knob in run.plan.knobs.items()
         )
@@ -144,9 +143,11 @@ class Reach:
         return [dataclasses.replace(run, verdict=verdicts.get(n, run.verdict)) for n, run in enumerate(runs)]
 
     def figures(self):
-        pairs = sum(mask.bit_count() - 1 for mask in self._pairs.values()) // 2
         counts = {name: len(each) for name, each in sorted(self.combinations.items())}
-        return {**self.totals, **counts, "engine and two features": pairs, "faults": len(self.hits)}
+        for compiled, masks in self._pairs.items():
+            name = "compiled " * compiled + "engine and two features"
+            counts[name] = sum(mask.bit_count() - 1 for mask in masks.values()) // 2
+        return {**self.totals, **counts, "faults": len(self.hits)}
 
 
 def campaign(files, seconds, seed):

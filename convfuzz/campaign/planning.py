@@ -18,6 +18,7 @@ from convfuzz.generate.chooser import Chooser
 from convfuzz.generate.config import Config
 from convfuzz.generate.giants import Room
 from convfuzz.generate.layers.source import LayerSource
+from convfuzz.generate.novelty import Novelty
 from convfuzz.generate.signals import Proposal
 from convfuzz.generate.steering import Steering
 from convfuzz.generate.taken_giants import taken_giant, wraps_32_bits
@@ -50,9 +51,11 @@ _HOST_BYTES_PER_ELEMENT = 128
 _OWN_MEMORY_FACTOR = 3
 # Between turns, each engine that compiles gets this share of the time for all of them. Turns go to any case,
 # and so mostly to the engines that take any. An engine that takes one case in thirty would starve.
-_EACH_ENGINES_SHARE = 1 / 3
+_EACH_ENGINES_SHARE = 2 / 3
 # Many engines together would take more than the whole, so they pause at a debt of this many seconds.
 _MOST_DEBT = 5.0
+# A turn to compile waits for a rare case, which is one of this share.
+_RARE_SHARE = 1 / 16
 # The mean seconds of a case are taken over about this many.
 _RECENT = 256
 _DRAWS = struct.Struct("<3I")
@@ -86,6 +89,7 @@ class JobPlanner:
         self._costs, self._unsent_costs = EngineCosts(), EngineCosts()
         self._compile_times, self._unsent_compile_times = CompileTimes(), CompileTimes()
         self._case_seconds = 0.0
+        self._novelty = Novelty()
         self._given = False
         """Whether the cases come with the batches."""
         self._budget = TimeBudget(self._config, sandbox.environment.on_gpu)
@@ -129,15 +133,13 @@ class JobPlanner:
                 self._layers.draw(random.Random(f"layer {self._setup.seed} {i}")), FIRST_CHOICES, limit=limit
             )
         case, engine = self._steering.propose(i) if self._steering else Proposal(self._source.case(i))
-        scope = self._scope(case, draws)
-        if not self._setup.offered:
-            scope = replace(scope, also=self._further_engines(i, case, engine))
+        scope = OFFERED if self._setup.offered else self._random_scope(i, case, draws, engine)
         return Job(case, scope, batch.avoid, limit=limit, pace=self._pace(case, draws, engine))
 
     def observe(self, job: Job, result: JobResult | None) -> None:
         """Hears of each job that it made, with None if that was dropped."""
         seconds = result.seconds if result else 0.0
-        if job.is_giant:
+        if job.is_paced_as_giant:
             self._budget.giants.end_turn(seconds)
         elif job.scope.first:
             self._budget.layers.end_turn(seconds)
@@ -145,7 +147,7 @@ class JobPlanner:
             self._budget.compiling(job.case).end_turn(seconds)
         elif result is not None:
             self._budget.compiling(job.case).credit -= sum(each for _, each in result.cost.builds)
-        if result is None or job.is_giant or job.scope.first or job.done:
+        if result is None or job.is_paced_as_giant or job.scope.first or job.done:
             return
         self._case_seconds += (seconds - self._case_seconds) / _RECENT
         for times in (self._compile_times, self._unsent_compile_times):
@@ -177,27 +179,28 @@ class JobPlanner:
         digest = hashlib.shake_128(f"plans {self._setup.seed} {i}".encode()).digest(_DRAWS.size)
         return _Draws(*(draw / 2**32 for draw in _DRAWS.unpack(digest)))
 
-    def _scope(self, case: Case, draws: _Draws) -> Scope:
+    def _scope(self, case: Case, draws: _Draws, may_compile: bool = True) -> Scope:
         if self._setup.offered:
             return OFFERED
         plans = self._config.plans
         return Scope(
             unlisted=draws.unlisted < plans.unlisted_share,
             knobs=plans.knobs if draws.knobs < plans.knob_share else 0,
-            compiled=self._budget.compiling(case).take_turn(),
+            compiled=may_compile and self._budget.compiling(case).take_turn(),
             find=plans.find,
         )
 
-    def _further_engines(self, i: int, case: Case, aim: str | None) -> frozenset[str]:
-        """The engines that compile and are due, and the one that the case is meant for if that is another."""
+    def _random_scope(self, i: int, case: Case, draws: _Draws, aim: str | None) -> Scope:
+        """With the engines that compile and are due, and the one that the case is meant for."""
         plans, engines = self._config.plans, set[str]()
+        draw = self._novelty.loaded(case, random.Random(f"engines {self._setup.seed} {i}").random)
+        scope = self._scope(case, draws, may_compile=plans.compiled_share == 1 or draw() < _RARE_SHARE)
         if self._budget.compiling(case).credit > -_MOST_DEBT:
             share = _EACH_ENGINES_SHARE * plans.compiled_share
-            draw = random.Random(f"engines {self._setup.seed} {i}").random
             engines.update(self._compile_times.due(case, share * self._case_seconds, draw))
         if aim and plans.unlisted_share and not self._compile_times.knows(case, aim):
             engines.add(aim)
-        return frozenset(engines)
+        return replace(scope, also=frozenset(engines))
 
     def _pace(self, case: Case, draws: _Draws, aim: str | None) -> Pace | None:
         """A plan predicted at n times `slow_seconds` runs on one case in n, so it costs no more on average.

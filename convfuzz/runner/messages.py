@@ -54,7 +54,7 @@ class Job:
     """Without one, every plan runs and none is timed."""
 
     @property
-    def is_giant(self) -> bool:
+    def is_paced_as_giant(self) -> bool:
         return self.pace is not None and self.pace.giant_engines > 0
 
 

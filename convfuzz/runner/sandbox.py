@@ -63,7 +63,7 @@ class _OpenJob:
 
         A giant ends at its first death too: its other plans mostly die as well, and each costs seconds.
         """
-        return any(not run.plan for run in self.runs) or (self.job.is_giant and bool(self.dead))
+        return any(not run.plan for run in self.runs) or (self.job.is_paced_as_giant and bool(self.dead))
 
     def remainder(self, every_plan: bool) -> Job:
         """What is left to run. Each death costs a restart, so an engine gets only one unless `every_plan`."""
@@ -325,7 +325,7 @@ class Sandbox:
                 job = next(fresh, None)
                 if job is None:
                     return
-                large = job.case.work >= _LARGE_WORK and not job.is_giant
+                large = job.case.work >= _LARGE_WORK and not job.is_paced_as_giant
                 waiting.append(_OpenJob(replace(job, careful=True) if large else job))
             job = waiting[0].job
             digest = tensors.digest_of(job.case)
@@ -444,7 +444,7 @@ class Sandbox:
 
 
 def _runs_alone(job: Job) -> bool:
-    return job.careful or job.is_giant
+    return job.careful or job.is_paced_as_giant
 
 
 def _raise_unless_the_targets(death: SandboxDied) -> None:

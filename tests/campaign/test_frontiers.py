@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from itertools import combinations
 
 import pytest
 from campaign.scripted import Driver, ScriptedFarm, correct, every_tenth_is_wrong, gpu
@@ -15,6 +16,7 @@ from convfuzz.case.case import Case
 from convfuzz.case.features import FEATURES
 from convfuzz.generate.config import load_config, parse_config
 from convfuzz.generate.layers.table import layer_of
+from convfuzz.generate.novelty import coarse_features
 from convfuzz.records.plan import Plan, Traits
 from convfuzz.records.run import Run, Verdict
 from convfuzz.runner.messages import JobCost, JobResult
@@ -59,7 +61,7 @@ def jobs_of(target="cudnn", budget=3 * GIB, costs=None, count=500):
     for i in range(count):
         planner.begin_batch()
         jobs.append(job := planner.job(BatchTask(range(count)), i))
-        seconds = 1.0 if job.is_giant or job.scope.compiled else 0.1
+        seconds = 1.0 if job.is_paced_as_giant or job.scope.compiled else 0.1
         planner.observe(job, JobResult(job.case, [], seconds, JobCost()))
         planner.searched_for(seconds)
     return jobs
@@ -67,7 +69,7 @@ def jobs_of(target="cudnn", budget=3 * GIB, costs=None, count=500):
 
 def test_giants_and_engines_that_compile_get_their_shares_of_the_time():
     jobs, config = jobs_of(), load_config(None)
-    giants, compiled = sum(job.is_giant for job in jobs), sum(job.scope.compiled for job in jobs)
+    giants, compiled = sum(job.is_paced_as_giant for job in jobs), sum(job.scope.compiled for job in jobs)
     seconds = giants + compiled + 0.1 * (len(jobs) - giants - compiled)
     assert giants / seconds == pytest.approx(config.giant_share, abs=0.02) and giants
     assert compiled / seconds == pytest.approx(config.plans.compiled_share, rel=0.4)
@@ -76,7 +78,7 @@ def test_giants_and_engines_that_compile_get_their_shares_of_the_time():
 def test_published_layers_get_their_share_on_first_choices_but_not_of_a_functions_time():
     jobs = jobs_of()
     layers = [job for job in jobs if job.scope.first]
-    seconds = sum(1.0 if job.is_giant or job.scope.compiled else 0.1 for job in jobs)
+    seconds = sum(1.0 if job.is_paced_as_giant or job.scope.compiled else 0.1 for job in jobs)
     assert 0.1 * len(layers) / seconds == pytest.approx(load_config(None).layers(True).share, abs=0.01)
     assert all(layer_of(job.case) for job in layers)
     assert not any(job.scope.first for job in jobs_of(planted("convolve"), count=50))
@@ -108,6 +110,30 @@ def test_an_engine_that_compiles_few_cases_gets_its_time_beside_one_that_takes_a
     assert seconds["narrow"] > 0.15 * seconds["wide"]
 
 
+def test_the_cases_that_are_compiled_hold_more_pairs_of_features_than_as_many_others():
+    def pairs(jobs):
+        return len({pair for job in jobs for pair in combinations(sorted(coarse_features(job.case)), 2)})
+
+    planner, jobs = planner_for("steer = false\n[random]\nop = 'fwd'\ndtype = 'f16'"), []
+    for i in range(1200):
+        jobs.append(job := planner.job(BatchTask(range(1200)), i))
+        seconds = 0.5 if job.scope.compiled else 0.1
+        planner.observe(job, JobResult(job.case, [], seconds, JobCost()))
+        planner.searched_for(seconds)
+    compiled = [job for job in jobs if job.scope.compiled]
+    assert pairs(compiled) > 1.15 * pairs(jobs[:: len(jobs) // len(compiled)])
+
+
+def test_an_engine_that_is_dear_in_one_layout_is_still_tried_in_another_where_it_refuses_most():
+    times, (dear, cheap) = (
+        CompileTimes(),
+        (Case.parse(f"fwd x=1x2x3 w=1x2x1 layout={each}") for each in ("nchw", "nhwc")),
+    )
+    times.observe(dear, [("engine", 1.0)] * 50)
+    times.observe(cheap, [("engine", 0.0)] * 50)
+    assert [times.due(case, 0.01, lambda: 0.4) for case in (dear, cheap)] == [set(), {"engine"}]
+
+
 def test_many_engines_that_compile_keep_to_their_share_together():
     seconds = compiling_seconds(dict.fromkeys("abcdefghijkl", 4))
     assert 0.1 < 1 - seconds["others"] / seconds.total() < 0.22
@@ -131,7 +157,7 @@ def test_a_case_that_is_meant_for_an_engine_lists_it_unless_only_offered_plans_m
     [("cudnn", 2 * GIB, 0), ("cudnn", 9 * GIB, 9), ("torch-cuda", 27 * GIB, 9)],
 )
 def test_a_default_campaigns_giants_fit_in_what_a_sandbox_may_borrow(target, budget, largest):
-    giants = [job.case for job in jobs_of(target=target, budget=budget) if job.is_giant]
+    giants = [job.case for job in jobs_of(target=target, budget=budget) if job.is_paced_as_giant]
     sizes = [sum(each.span_bytes for each in case.placements.values()) / GIB for case in giants]
     assert largest / 2 <= max(sizes, default=0) <= largest
 
@@ -143,7 +169,7 @@ def test_an_engine_that_is_slow_on_most_cases_still_runs_on_some():
     jobs = [
         job
         for job in jobs_of(costs=costs)
-        if job.pace and not job.is_giant and costs.slower_than(job.case, 0.1)
+        if job.pace and not job.is_paced_as_giant and costs.slower_than(job.case, 0.1)
     ]
     assert 0 < sum("slow" not in job.pace.predicted for job in jobs) < 0.1 * len(jobs)
 

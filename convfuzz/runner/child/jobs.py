@@ -192,7 +192,9 @@ class JobRunner:
             runnable.prepare()
             if not allowed(active.case, runnable.plan.traits):
                 raise Unsupported("it may round its inputs, and the case says tf32=no")
-            if job.is_giant and not active.lane.capacity(active.case, [Launch(runnable, runnable.plan)]):
+            if job.is_paced_as_giant and not active.lane.capacity(
+                active.case, [Launch(runnable, runnable.plan)]
+            ):
                 raise Unsupported("its workspace doesn't fit in the memory budget")
         except REFUSALS as refusal:
             # Most engines don't take most cases, which is news only to someone who named the plan.

@@ -1,4 +1,10 @@
-"""A case as a set of coarse features, such as "stride from 8" or "mode=conv"."""
+"""How rare a case is among the earlier ones, by pairs of features such as "stride from 8" and "mode=conv"."""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
 
 from convfuzz.case.axes import CHOICES, family, parameters, plain
 from convfuzz.case.case import Case
@@ -11,9 +17,34 @@ _ALIGNMENT = 8
 _SCALES = ("alpha", "beta")
 _PLACEMENTS = ("xgap", "ygap", "offset")
 _VECTORS = ("channels", "filters", "groups")
+# A draw is ranked among those of so many cases.
+_RECENT = 1024
 
 
-def features(case: Case) -> frozenset[str]:
+class Novelty:
+    """Loads the dice for work that only a few cases can have, in favour of those with rare pairs."""
+
+    def __init__(self) -> None:
+        self._cases = 0
+        self._pairs: Counter[tuple[str, str]] = Counter()
+        self._recent = np.full(_RECENT, np.inf)
+
+    def loaded(self, case: Case, draw: Callable[[], float]) -> Callable[[], float]:
+        """Counts a case, and returns draws from 0 to 1 that are lower the rarer it is.
+
+        Over all cases they are as even as `draw` is, so a chance of one in n still picks one case in n.
+        """
+        pairs = list(combinations(sorted(coarse_features(case)), 2))
+        self._pairs.update(pairs)
+        self._cases += 1
+        # Each pair splits one unit among the cases that have it. The mean weight is about 1.
+        weight = sum(1 / self._pairs[pair] for pair in pairs) * self._cases / len(self._pairs)
+        self._recent[self._cases % _RECENT] = draw() / weight
+        places = min(self._cases, _RECENT) + 1
+        return lambda: (int(np.count_nonzero(self._recent < draw() / weight)) + draw()) / places
+
+
+def coarse_features(case: Case) -> frozenset[str]:
     """Its rank, type and layout, and every other parameter that isn't plain. Axes aren't told apart."""
     found = {f"{name}={getattr(case, name)}" for name in ("rank", "dtype", "layout")}
     for name, value in parameters(case).items():
