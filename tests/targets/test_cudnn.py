@@ -82,7 +82,7 @@ def test_a_legacy_algorithm_launches_the_kernels_of_an_engine(cudnn):
     kernels, twins = kernels_and_twins(cudnn, run)
     assert run.plan.traits.delegates and any("wgrad" in name for name in kernels)
     assert not any(name.startswith("_Z") for name in kernels)
-    assert 0 < len({plan.engine for plan in twins}) < 3
+    assert len({plan.engine for plan in twins if not plan.traits.delegates}) == 1
     assert cudnn.run(run.pinned) == [run]
 
 

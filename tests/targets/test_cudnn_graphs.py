@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from convfuzz import Case
+from convfuzz.corpus import catalog
 from convfuzz.runner.sandbox import Sandbox
+from convfuzz.sameness.matching import Known
 from convfuzz.targets.base import Scope
 from convfuzz.targets.cudnn.staging import vector_views
 from convfuzz.targets.registry import resolve
@@ -31,8 +33,10 @@ def cudnn():
 def test_a_fitted_graph_passes_on_precompiled_engines(cudnn, keys):
     case = Case.parse(f"fwd x=2x32x16x12 w=64x32x3x3 layout=nhwc {keys}")
     runs = [run for run in cudnn.run(case, Scope(unlisted=True)) if run.plan.startswith("biasact")]
-    # These are off by half a TF32 step on the usual graph too: the shipped fault 6910c973ee7c.
-    assert {run.plan.engine for run in runs if run.verdict.fails} <= {"biasact26", "biasact29", "biasact33"}
+    # This fault's engines are off by half a TF32 step on the usual graph too.
+    rounding = [Known(each) for each in catalog.shipped_faults().fault_of["6910c973ee7c"].findings]
+    for run in (run for run in runs if run.verdict.fails):
+        assert any(known.has_engine(run.engine) for known in rounding), run
     assert len({run.plan.engine for run in runs if run.verdict == "pass"}) > 1
 
 
