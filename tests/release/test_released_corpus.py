@@ -49,7 +49,7 @@ def test_faults_keep_their_ids_findings_and_marks(folder):
 
 
 # Findings that have since proved to be faults of their own, as CHANGELOG.md says.
-SPLIT_OFF = {"334aa5fc7f8f"}
+SPLIT_OFF = {"334aa5fc7f8f", "233bba615806"}
 
 
 def test_shipped_faults_keep_their_findings_and_marks_and_may_gain_more(folder):

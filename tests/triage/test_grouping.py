@@ -181,9 +181,7 @@ def test_a_limit_does_not_bind_a_plan_that_takes_nothing_inside_it():
 
 
 def test_a_missing_refusal_explains_no_failure_inside_the_support(faults):
-    finding = next(
-        each for each in catalog.pick(faults, "124c", "").findings if each.run.engine == "engine72"
-    )
+    finding = catalog.pick(faults, "233bba615806", "").finding("233bba615806")
     inside = replace(finding.run, case=finding.run.case.replace(layout="nhwc"))
     assert Matcher([finding]).explaining(finding.run) == finding
     assert Matcher([finding]).explaining(inside) is None
@@ -216,7 +214,7 @@ def test_a_large_size_joins_crashes_of_two_engines_unless_they_are_segfaults(fau
 
 
 def test_adding_one_finding_at_a_time_gives_the_same_faults_and_tells_the_new_ones(faults):
-    grouping = Grouping()
+    grouping = Grouping(shown_to_be=catalog.shipped_faults().shown_to_be)
     findings = Corpus.open(str(CORPORA["shipped"])).findings()
     new = {finding.id for finding in findings if grouping.add(finding)}
     assert {each[0].id for each in grouping.faults()} == {fault.id for fault in faults} <= new
