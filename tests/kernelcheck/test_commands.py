@@ -38,7 +38,8 @@ def test_an_exception_is_a_refusal_outside_what_the_kernel_takes_and_an_error_in
 @pytest.mark.slow
 def test_a_campaign_says_what_it_learned_and_checks_nearly_all_that_it_draws(tmp_path):
     target = f"{HERE / 'styles.py'}:short_conv"
-    done = convfuzz("run", "--target", target, "--cases", 150, "--workers", 1, "--json", cwd=tmp_path)
+    options = ("--cases", 150, "--seed", 1, "--workers", 1, "--json")
+    done = convfuzz("run", "--target", target, *options, cwd=tmp_path)
     assert done.returncode == 0 and done.records[-1]["verdicts"]["pass"] > 130
     assert "filter=2..4" in done.records[-1]["environments"][0]["notes"][0]
     assert (
