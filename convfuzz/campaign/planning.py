@@ -49,8 +49,8 @@ _NO_GIANT_SECONDS = 5.0
 _HOST_BYTES_PER_ELEMENT = 128
 # A target that has memory of its own may copy its inputs, and needs a result and a workspace there.
 _OWN_MEMORY_FACTOR = 3
-# Between turns, each engine that compiles gets this share of the time for all of them. Turns go to any case,
-# and so mostly to the engines that take any. An engine that takes one case in thirty would starve.
+# Between turns, each engine that compiles gets this share of the time for all of them. Turns mostly go to the
+# engines that take any case. An engine that takes one case in thirty would starve.
 _EACH_ENGINES_SHARE = 2 / 3
 # Many engines together would take more than the whole, so they pause at a debt of this many seconds.
 _MOST_DEBT = 5.0

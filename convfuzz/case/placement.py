@@ -22,8 +22,13 @@ class Placement(NamedTuple):
         return tuple(stride * self.dtype.itemsize for stride in self.strides)
 
     @property
+    def span(self) -> int:
+        """`span_bytes` in elements."""
+        return self.span_bytes // self.dtype.itemsize
+
+    @property
     def has_gaps(self) -> bool:
-        return self.span_bytes != self.size * self.dtype.itemsize
+        return self.span != self.size
 
 
 def axis_order(layout: Layout, axes: int) -> tuple[int, ...]:

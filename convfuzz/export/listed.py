@@ -35,7 +35,7 @@ def is_narrow(dtype: DType) -> bool:
 def can_list(subject: Subject) -> bool:
     for case, _ in subject.judged:
         used = [case.placements[role] for role in (*case.inputs, case.result)]
-        elements = sum(each.span_bytes // each.dtype.itemsize for each in used)
+        elements = sum(each.span for each in used)
         if case.data_kind is DataKind.FILE or elements > MOST_LISTED:
             return False
     varies = subject.finding.run.verdict is Verdict.NONDETERMINISTIC

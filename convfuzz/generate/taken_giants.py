@@ -31,10 +31,7 @@ def taken_giant(choose: Chooser, mix: Mix, room: Room, wanted: Callable[[Case], 
 
 def wraps_32_bits(case: Case, roles: Collection[Role] = tuple(Role)) -> bool:
     """Whether a sixteenth of one of these tensors lies past 2**31 elements, so that a wrapped index shows."""
-    spans = (
-        each.span_bytes // each.dtype.itemsize for role, each in case.placements.items() if role in roles
-    )
-    return max(spans) > 2**31 * 17 / 16
+    return max(each.span for role, each in case.placements.items() if role in roles) > 2**31 * 17 / 16
 
 
 def _as_large(drawn: Case, limits: Limits) -> Case | None:

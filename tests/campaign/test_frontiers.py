@@ -52,16 +52,20 @@ class SharedGpu:
 
 
 def jobs_of(target="cudnn", budget=3 * GIB, costs=None, count=500):
-    """The jobs of a worker that takes 0.1 s for a case, and 1 s if it compiles or is a giant."""
     random.seed(1)  # It decides when the worker's first giant is due.
     sandbox = SharedGpu(target, budget)
     planner = JobPlanner(sandbox, WorkerSetup(sandbox.spec, load_config(None), sharing=2), lambda case: ())
     planner.exchange(Advice(costs or EngineCosts(), CompileTimes(), [], frozenset()))
+    return worked_through(planner, count)
+
+
+def worked_through(planner, count, dear_seconds=1.0):
+    """The jobs of a worker that takes 0.1 s for a case, and `dear_seconds` if it compiles or is a giant."""
     jobs = []
     for i in range(count):
         planner.begin_batch()
         jobs.append(job := planner.job(BatchTask(range(count)), i))
-        seconds = 1.0 if job.is_paced_as_giant or job.scope.compiled else 0.1
+        seconds = dear_seconds if job.is_paced_as_giant or job.scope.compiled else 0.1
         planner.observe(job, JobResult(job.case, [], seconds, JobCost()))
         planner.searched_for(seconds)
     return jobs
@@ -114,21 +118,15 @@ def test_the_cases_that_are_compiled_hold_more_pairs_of_features_than_as_many_ot
     def pairs(jobs):
         return len({pair for job in jobs for pair in combinations(sorted(coarse_features(job.case)), 2)})
 
-    planner, jobs = planner_for("steer = false\n[random]\nop = 'fwd'\ndtype = 'f16'"), []
-    for i in range(1200):
-        jobs.append(job := planner.job(BatchTask(range(1200)), i))
-        seconds = 0.5 if job.scope.compiled else 0.1
-        planner.observe(job, JobResult(job.case, [], seconds, JobCost()))
-        planner.searched_for(seconds)
+    planner = planner_for("steer = false\n[random]\nop = 'fwd'\ndtype = 'f16'")
+    jobs = worked_through(planner, 1200, dear_seconds=0.5)
     compiled = [job for job in jobs if job.scope.compiled]
     assert pairs(compiled) > 1.15 * pairs(jobs[:: len(jobs) // len(compiled)])
 
 
 def test_an_engine_that_is_dear_in_one_layout_is_still_tried_in_another_where_it_refuses_most():
-    times, (dear, cheap) = (
-        CompileTimes(),
-        (Case.parse(f"fwd x=1x2x3 w=1x2x1 layout={each}") for each in ("nchw", "nhwc")),
-    )
+    dear, cheap = (Case.parse(f"fwd x=1x2x3 w=1x2x1 layout={each}") for each in ("nchw", "nhwc"))
+    times = CompileTimes()
     times.observe(dear, [("engine", 1.0)] * 50)
     times.observe(cheap, [("engine", 0.0)] * 50)
     assert [times.due(case, 0.01, lambda: 0.4) for case in (dear, cheap)] == [set(), {"engine"}]

@@ -44,9 +44,8 @@ def stand_ins(case: Case, device: str) -> Tensors:
     """Unfilled tensors with the case's strides and alignment, which decide what PyTorch picks."""
     tensors = {}
     for role, placement in case.placements.items():
-        itemsize = placement.dtype.itemsize
-        offset, span = placement.offset_bytes // itemsize, placement.span_bytes // itemsize
-        flat = torch.empty(offset + span, dtype=TYPES[placement.dtype], device=device)
+        offset = placement.offset_bytes // placement.dtype.itemsize
+        flat = torch.empty(offset + placement.span, dtype=TYPES[placement.dtype], device=device)
         tensors[role] = flat.as_strided(placement.shape, placement.strides, offset)
     return tensors
 
