@@ -56,7 +56,7 @@ class TriageQueue:
         self._repeats: dict[tuple[str, ...], None] = {}
         """The latest cases whose failures are likely to be known faults, by `_case_key`."""
         self.closing = False
-        """Whether the search is over, after which no bucket rests."""
+        """Whether the search is over, after which no bucket rests and the most harmful go first."""
 
     def add(self, item: QueuedFailure) -> None:
         bucket = self._buckets.setdefault(_key(item.failure), _Bucket())
@@ -90,8 +90,9 @@ class TriageQueue:
                 continue
             if _case_key(item.failure) in under_way or item.suspect in suspected:
                 continue
-            # Silent failures go first. Among the unpromising, which never run out, they only break ties.
-            turn = (_harm(item), bucket.turns) if promising else (bucket.turns, _harm(item))
+            # Silent failures go first. While the unpromising keep coming, that would starve their loud ones.
+            by_harm = (bool(item.audit), _harm(item), bucket.turns)
+            turn = by_harm if promising or self.closing else (bucket.turns, _harm(item))
             order = (not item.suspect, not promising, *turn, _cost(item))
             if (best is None or order < best[0]) and is_ours(item.failure):
                 best = (order, bucket, place)

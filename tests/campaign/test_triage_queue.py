@@ -79,3 +79,19 @@ def test_wrong_values_stay_promising_after_one_known_fault_and_an_error_status_d
         taken.append(found[0].failure.run.verdict)
         queue.close(found[0].failure, 0.0)
     assert taken == [Verdict.WRONG, Verdict.WRONG, Verdict.ERROR]
+
+
+def test_once_the_search_is_over_a_silent_repeat_goes_before_those_that_have_had_fewer_turns():
+    def order(closing):
+        queue = TriageQueue()
+        queue.closing = closing
+        for seed in (1, 2):
+            queue.add(QueuedFailure(failure("silent", seed), familiar=True))
+        take(queue)
+        queue.close(failure("silent", 1), 0.0)
+        queue.add(QueuedFailure(failure("errs", 3, Verdict.ERROR), familiar=True))
+        queue.add(QueuedFailure(failure("explained", 4), audit="finding"))
+        return [take(queue)[0] for _ in range(3)]
+
+    assert order(closing=False) == ["explained", "errs", "silent"]
+    assert order(closing=True) == ["silent", "errs", "explained"]
