@@ -13,7 +13,7 @@ from convfuzz.case.case import Case
 from convfuzz.generate.budget import Axis, axes_of
 from convfuzz.generate.chooser import Chooser, Weights
 from convfuzz.generate.mutation import Mutator, draft_of
-from convfuzz.records.run import Run
+from convfuzz.records.run import Run, Verdict
 
 Engine = tuple[str, str]
 """A pass and an engine's name: libraries number each pass's engines anew."""
@@ -64,7 +64,7 @@ class Signal(ABC):
 
 
 class EngineCases:
-    """Each engine's account of seconds, and the latest cases that it ran without failing.
+    """Each engine's account of seconds, and the latest cases that it passed.
 
     An engine's chance falls with its seconds to the `steepness`, so a slow or crashing one gets few cases.
     """
@@ -83,12 +83,13 @@ class EngineCases:
         self._picks = 0
 
     def add(self, result: CaseResult, names: Iterable[str]) -> None:
-        # The neighbours of a failing case would mostly show the same fault again.
-        failing = {run.engine for run in result.runs if run.verdict.fails}
+        # The neighbours of a failing case would mostly show the same fault again, and those of an
+        # inconclusive one nothing.
+        barren = {run.engine for run in result.runs if run.verdict is not Verdict.PASS}
         for name in names:
             engine = (result.case.op, name)
             self._spent[engine] = self._spent.get(engine, 0.0) + max(result.seconds, self._LEAST_SECONDS)
-            if name not in failing:
+            if name not in barren:
                 self._cases.setdefault(engine, deque(maxlen=self._KEPT)).append(result.case)
 
     def __contains__(self, engine: Engine) -> bool:
@@ -232,7 +233,11 @@ class NearBound(Signal):
 
     def observe(self, result: CaseResult) -> None:
         for run in result.runs:
-            if run.evidence is not None and self._NOTABLE < (ratio := run.evidence.max_ratio) <= 1:
+            if (
+                run.verdict is Verdict.PASS
+                and run.evidence
+                and (ratio := run.evidence.max_ratio) > self._NOTABLE
+            ):
                 engine = (result.case.op, run.engine)
                 if ratio > self._records.get(engine, 0.0):
                     self._records[engine] = ratio

@@ -123,6 +123,15 @@ def test_steering_climbs_towards_the_bound():
     assert near([NearBound()]) > 1.5 * near([])
 
 
+@pytest.mark.parametrize("signal", [RareEngines, NearBound])
+@pytest.mark.parametrize("verdict", [Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.WRONG])
+def test_only_a_case_that_an_engine_passed_is_varied_for_it(signal, verdict):
+    steering, case = Steering(source_of(), [signal()]), source_of().case(0)
+    evidence = dataclasses.replace(BLANK, max_ratio=0.5)
+    steering.observe(case, [Run(case, Plan("only"), verdict, rank=0, evidence=evidence)], 0.01)
+    assert any(steering.propose(i).engine for i in range(100)) == (verdict is Verdict.PASS)
+
+
 @pytest.mark.parametrize(
     "text",
     [
