@@ -13,9 +13,11 @@ _SLIGHT = 2.0**-9
 
 
 def relative_error(run: Run) -> float:
-    """The largest error over the size of a typical value. Infinite where the result is no number at all."""
+    """The largest error over the size of a typical value. Infinite where either side is not finite."""
     seen, case = run.evidence, run.case
-    if seen is None or seen.first is None or seen.unwritten or not math.isfinite(seen.first.got):
+    if seen is None or seen.first is None or seen.unwritten:
+        return math.inf
+    if not (math.isfinite(seen.first.got) and math.isfinite(seen.first.expected)):
         return math.inf
     if case.data_kind is DataKind.INTS:
         typical = abs(case.alpha) * _MEAN_SQUARE * math.sqrt(max(1.0, case.terms * data.density(case) ** 2))

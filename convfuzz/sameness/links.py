@@ -66,8 +66,10 @@ def _in_one_engine(known: Known) -> Iterator[tuple[object, ...]]:
     run, rare = known.run, distinctive(known.core)
     # One bad address shows in many ways, and an engine's parameters trade off.
     how = "" if is_memory_error(run.verdict) else known.symptom
+    # State that an earlier call leaves is rarer than any need of the case, whose shape then says little.
+    names = (rare.keys() - set(AMOUNTS)) | (known.needs.keys() & {HISTORY})
     for engine in sorted(known.engines):
-        for name in sorted(rare.keys() - {*AMOUNTS, HISTORY}):
+        for name in sorted(names):
             yield "engine", run.case.op, engine, how, rare[name] if name == LIMIT else name
     if not kind_of(known.target).engines_span_passes:
         return

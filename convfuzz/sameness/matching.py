@@ -9,6 +9,7 @@ from convfuzz.case.axes import CHOICES, Value, parameters, plain
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
 from convfuzz.case.quantization import PER_CHANNEL, SCALES, ZEROS
+from convfuzz.records.error_size import is_slight
 from convfuzz.records.finding import Finding
 from convfuzz.records.kind import Kind
 from convfuzz.records.plan import Plan
@@ -84,7 +85,7 @@ class Known:
         if self.standing.kind is Kind.MISSING_REFUSAL:
             limits = promises_of(self.target).limits_passed(case, self.run.plan)
             return self.standing.promise in limits
-        if self.is_scattered or (self.run.verdict is Verdict.IMPRECISE and self.is_library):
+        if self.is_scattered or self._may_be_rounded_away:
             return True  # Its neighbours pass or fail by chance.
         if any(values[name][0] in cures for name, cures in self.curing_settings.items()):
             return False
@@ -158,6 +159,11 @@ class Known:
             return value >= least
         exact = (each for each in self._counts if need_name(each.parameter) == name and least in each.failing)
         return least == 1 or all(each.admits(value) for each in exact)
+
+    @cached_property
+    def _may_be_rounded_away(self) -> bool:
+        """Whether a library's error is so small that it depends on the values whether the result shows it."""
+        return self.is_library and (self.run.verdict is Verdict.IMPRECISE or is_slight(self.run))
 
     @cached_property
     def _needs_of_its_error(self) -> Needs:
