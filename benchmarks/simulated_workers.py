@@ -55,9 +55,7 @@ class Pretenders:
         failing = [self.failing() for _ in range(int(runs * self.failing_share + self.draw.random()))]
         verdicts = Counter({"pass": runs - len(failing), "wrong": len(failing)})
         reached = Counter({f"dgrad engine{number}": 9 for number in range(ENGINES_PER_BATCH)})
-        report = BatchResult(len(task.indices), runs / self.rate, verdicts, reached, failing)
-        report.findings_known = len(self.findings)
-        return pickle.dumps(report)
+        return pickle.dumps(BatchResult(len(task.indices), runs / self.rate, verdicts, reached, failing))
 
 
 def pretend(*settings):

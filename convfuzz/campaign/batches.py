@@ -71,7 +71,7 @@ class BatchRunner:
         self._halted.set()
 
     def run(self, batch: BatchTask) -> BatchResult:
-        totals = BatchResult(findings_known=len(self._findings), notes=self._planner.notes)
+        totals = BatchResult(notes=self._planner.notes)
         began = time.monotonic()
         self._planner.begin_batch()
         if batch.advice is not None:

@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple
 
 from convfuzz.campaign.messages import BatchResult, InvestigateResult, ReplayTask, Update
@@ -23,6 +24,7 @@ from convfuzz.records.run import best_rank, by_rank
 from convfuzz.sameness.matching import Known, Matcher
 from convfuzz.sameness.shipped_faults import ShippedFaults
 from convfuzz.sameness.signing import Signer
+from convfuzz.sameness.widening import WiderRegions
 
 # A finding's 1st, 8th, 64th... hit in a campaign is investigated, since another fault may hide in its region.
 AUDIT_EVERY = 8
@@ -60,7 +62,7 @@ class FailureTracker:
         self._signer = Signer(self._findings.values())
         self._regressing: set[str] = set()
         """The findings whose cases are right on the baseline. Only they explain a regressed failure."""
-        self._matcher = Matcher(self._findings.values())
+        self._matcher, self._wider = Matcher(self._findings.values()), WiderRegions()
         self.met_in: defaultdict[str, dict[str, Environment]] = defaultdict(dict)
         """For each finding, the environments in which this process met it, by their ids."""
         self._faults: list[Fault] | None = None
@@ -104,12 +106,11 @@ class FailureTracker:
         return self._refill is not None
 
     def add_batch(self, result: BatchResult, environment: Environment, second: float) -> None:
-        stale = result.findings_known < len(self._findings)
         for run, finding, history, regressed in result.failing:
             failure = Failure(run, environment, self._state.id, second, history, regressed)
             if finding is not None and not regressed:
                 self._hit(failure, self._findings[finding])
-            elif not ((stale or regressed) and self._explain(failure)):
+            elif not self._explain(failure):
                 self._writes.pending.append(failure)
                 self._enqueue(failure)
                 self._note_repeats([failure], self._matcher)
@@ -127,6 +128,8 @@ class FailureTracker:
         is_new_finding = finding.id not in self._findings
         finding, is_new_fault = self._keep(finding, failure, result)
         self._regressing.update([finding.id] * result.regressed)
+        if not self._explaining(failure):
+            self._wider.add(Known(finding), failure.run)
         is_shipped = self._shipped.shown_to_be(finding) is not None
         item = self.queue.close(failure, now, fruitful=is_new_fault and not is_shipped)
         if item.audit != finding.id:
@@ -240,8 +243,11 @@ class FailureTracker:
                 self.updates.append(Update(tensors=((digest, packed),)))
 
     def _explaining(self, failure: Failure) -> Finding | None:
-        found = (each.finding for each in self._matcher.candidates(failure.run))
-        return next((each for each in found if not failure.regressed or each.id in self._regressing), None)
+        found = chain(self._matcher.candidates(failure.run), self._wider.candidates(failure.run))
+        ids = (each.finding.id for each in found)
+        return next(
+            (self._findings[id] for id in ids if not failure.regressed or id in self._regressing), None
+        )
 
     def _explain(self, failure: Failure) -> bool:
         if finding := self._explaining(failure):

@@ -115,7 +115,6 @@ class BatchResult:
     losses: list[tuple[str, float]] = field(default_factory=list)
     """The `avoid_key` of each crash or hang, and the seconds that it cost."""
     errors: list[str] = field(default_factory=list)
-    findings_known: int = 0
     memory: int = 0
     """The sandbox's resident bytes."""
     tally: Tally = field(default_factory=Tally)

@@ -9,7 +9,6 @@ from convfuzz.case.axes import CHOICES, Value, parameters, plain
 from convfuzz.case.case import Case
 from convfuzz.case.kinds import DataKind
 from convfuzz.case.quantization import PER_CHANNEL, SCALES, ZEROS
-from convfuzz.records.error_size import is_slight
 from convfuzz.records.finding import Finding
 from convfuzz.records.kind import Kind
 from convfuzz.records.plan import Plan
@@ -85,13 +84,22 @@ class Known:
         if self.standing.kind is Kind.MISSING_REFUSAL:
             limits = promises_of(self.target).limits_passed(case, self.run.plan)
             return self.standing.promise in limits
-        if self.is_scattered or self._may_be_rounded_away:
+        if self.is_scattered or (self.run.verdict is Verdict.IMPRECISE and self.is_library):
             return True  # Its neighbours pass or fail by chance.
         if any(values[name][0] in cures for name, cures in self.curing_settings.items()):
             return False
         # Where nothing unusual is needed, the fault may lie in what is small, as with an axis of size 1.
         small = () if self.core or self.run.verdict is Verdict.IMPRECISE else self._counts
         return all(each.admits(parameters(case).get(each.parameter, each.failing[0])) for each in small)
+
+    def unmet_by(self, run: Run) -> frozenset[str]:
+        """The needs that a run lacks, and those of its settings with which the smallest case passes."""
+        case, values = run.case, values_by_need(run.case)
+        lacking = (
+            name for name, need in self.needs.items() if not self._has(name, need, case, run.plan, values)
+        )
+        curing = (name for name, cures in self.curing_settings.items() if values[name][0] in cures)
+        return frozenset((*lacking, *curing))
 
     def has_at_least_its_needs(self, case: Case, plan: Plan, values: dict[str, list[Value]]) -> bool:
         """As `covers`, with no regard to where samples above the smallest case pass."""
@@ -159,11 +167,6 @@ class Known:
             return value >= least
         exact = (each for each in self._counts if need_name(each.parameter) == name and least in each.failing)
         return least == 1 or all(each.admits(value) for each in exact)
-
-    @cached_property
-    def _may_be_rounded_away(self) -> bool:
-        """Whether a library's error is so small that it depends on the values whether the result shows it."""
-        return self.is_library and (self.run.verdict is Verdict.IMPRECISE or is_slight(self.run))
 
     @cached_property
     def _needs_of_its_error(self) -> Needs:

@@ -43,7 +43,7 @@ def test_a_failure_with_a_known_findings_rare_need_on_another_engine_is_put_off(
         return FailingRun(Run(Case.parse(line), Plan(engine), Verdict.WRONG, rank=0), None)
 
     def meet(*runs):
-        tracker.add_batch(BatchResult(failing=list(runs), findings_known=99), gpu(), 0.0)
+        tracker.add_batch(BatchResult(failing=list(runs)), gpu(), 0.0)
 
     tracker = Driver(tmp_path, ScriptedFarm(correct, gpu())).campaign.tracker
     first = failing("fwd x=1x1x1 w=1x1x1 pad=16", "a")

@@ -17,7 +17,7 @@ from convfuzz.records.error_size import is_slight
 from convfuzz.records.fault import Mark, MarkState
 from convfuzz.records.kind import Kind
 from convfuzz.records.plan import Plan
-from convfuzz.records.region import Region, SampleStatus, Sweep
+from convfuzz.records.region import Region
 from convfuzz.records.stamps import now
 from convfuzz.regions.conditions import condition_sentence
 from convfuzz.sameness import links
@@ -258,15 +258,6 @@ def test_findings_of_one_engine_that_need_an_earlier_call_are_one_whatever_their
     fault = catalog.find(Corpus.open("shipped"), "400077a711d0")
     pair = map(fault.finding, ("400077a711d0", "c480be59f056"))
     assert len(grouped(replace(each, links=(), history=each.history * history) for each in pair)) == count
-
-
-@pytest.mark.parametrize(("error", "is_hit"), [(2**-10, True), (1.0, False)])
-def test_a_setting_with_which_a_slight_error_was_rounded_away_does_not_narrow_its_region(error, is_hit):
-    finding = catalog.find(Corpus.open("shipped"), "6910c973ee7c").finding("de0895015c08")
-    run = replace(finding.run, evidence=replace(finding.run.evidence, min_error=-error))
-    region = Region((Sweep("beta", ((1.0, SampleStatus.PASSES),)),))
-    matcher = Matcher([replace(finding, run=run, region=region)])
-    assert bool(matcher.explaining(replace(run, case=run.case.replace(beta=1)))) == is_hit
 
 
 def test_an_infinity_that_became_finite_is_no_slight_error(faults):
