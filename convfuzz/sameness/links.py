@@ -88,9 +88,11 @@ def _across_engines(known: Known) -> Iterator[tuple[object, ...]]:
     run, core = known.run, known.core
     rare = {name: value for name, value in distinctive(core).items() if name != VIEW}
     if run.cause.signal or message(run):
+        # Any overrun ends in a segfault once its tensors are large, so a size says nothing of the cause.
+        # A GPU's comes with a message in place of a signal.
+        may_be_an_overrun = run.verdict is Verdict.CRASH and run.cause.signal in (0, signal.SIGSEGV)
         for name, value in sorted(rare.items()):
-            # Any overrun ends in a segfault once its tensors are large, so a size says nothing of the cause.
-            if run.cause.signal == signal.SIGSEGV and name in AMOUNTS:
+            if may_be_an_overrun and name in AMOUNTS:
                 continue
             # A limit is seldom met exactly, and an advertised setting that kills does so at several values.
             if isinstance(value, int) and value >= LARGE:

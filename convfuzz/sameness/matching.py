@@ -102,12 +102,16 @@ class Known:
         return frozenset((*lacking, *curing))
 
     def has_at_least_its_needs(self, case: Case, plan: Plan, values: dict[str, list[Value]]) -> bool:
-        """As `covers`, with no regard to where samples above the smallest case pass."""
+        """As `covers`, with no regard to where samples above the smallest case pass, or to types and layouts.
+
+        A fault that was met in one type mostly shows in others, which its sampling may not have reached.
+        """
         return all(
             max(map(int, values[name])) >= need
             if name in values and name not in CHOICES and isinstance(need, int)
             else self._has(name, need, case, plan, values)
             for name, need in self.needs.items()
+            if name not in ROUTING
         )
 
     def explains(self, run: Run, values: dict[str, list[Value]]) -> bool:

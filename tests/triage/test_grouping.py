@@ -18,6 +18,7 @@ from convfuzz.records.fault import Mark, MarkState
 from convfuzz.records.kind import Kind
 from convfuzz.records.plan import Plan
 from convfuzz.records.region import Region
+from convfuzz.records.run import Cause
 from convfuzz.records.stamps import now
 from convfuzz.regions.conditions import condition_sentence
 from convfuzz.sameness import links
@@ -206,10 +207,12 @@ def test_a_condition_is_said_of_any_axis_if_a_listed_case_has_it_on_another(faul
     assert "others differ" in condition_sentence(finding, [turned.replace(pad_before=1, pad_after=1)])
 
 
-@pytest.mark.parametrize(("signal", "count"), [(11, 2), (8, 1)])
-def test_a_large_size_joins_crashes_of_two_engines_unless_they_are_segfaults(faults, signal, count):
+@pytest.mark.parametrize(
+    ("cause", "count"), [(Cause(11), 2), (Cause(message="an illegal memory access"), 2), (Cause(8), 1)]
+)
+def test_a_large_size_joins_crashes_of_two_engines_unless_they_are_bad_addresses(faults, cause, count):
     first = next(each for fault in faults for each in fault.findings if each.id == "33ed6585750b")
-    run = replace(first.run, cause=replace(first.run.cause, signal=signal))
+    run = replace(first.run, cause=cause)
     other = replace(run, case=run.case.replace(op="dgrad"), plan=Plan("another"))
     assert len(grouped(replace(first, run=each, siblings=()) for each in (run, other))) == count
 
