@@ -88,6 +88,8 @@ def _across_engines(known: Known) -> Iterator[tuple[object, ...]]:
     run, core = known.run, known.core
     rare = {name: value for name, value in distinctive(core).items() if name != VIEW}
     if run.cause.signal or message(run):
+        if run.verdict is Verdict.ERROR and HISTORY in core:
+            yield "stop", known.symptom, HISTORY  # A library that keeps an error returns it for any case.
         # Any overrun ends in a segfault once its tensors are large, so a size says nothing of the cause.
         # A GPU's comes with a message in place of a signal.
         may_be_an_overrun = run.verdict is Verdict.CRASH and run.cause.signal in (0, signal.SIGSEGV)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from triage.signed import grouped
 
+from convfuzz.case.case import Case
 from convfuzz.commands.mark import split
 from convfuzz.corpus import catalog
 from convfuzz.corpus.store import Corpus
@@ -265,3 +266,11 @@ def test_findings_of_one_engine_that_need_an_earlier_call_are_one_whatever_their
 
 def test_an_infinity_that_became_finite_is_no_slight_error(faults):
     assert not is_slight(catalog.pick(faults, "caae0beefc7f", "").smallest.run)
+
+
+@pytest.mark.parametrize(("history", "count"), [(True, 1), (False, 2)])
+def test_an_error_that_needs_an_earlier_call_is_one_fault_in_any_engine_and_pass(history, count):
+    kept = catalog.find(Corpus.open("shipped"), "d97df12c25a8").finding("727a2b4db593")
+    kept = replace(kept, links=(), region=Region(), history=kept.history * history)
+    other = replace(kept.run, case=Case("fwd", (1, 1, 1), (1, 1, 1)), plan=Plan("another"))
+    assert len(grouped([kept, replace(kept, run=other)])) == count
