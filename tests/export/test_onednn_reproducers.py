@@ -215,3 +215,11 @@ def test_an_implementation_that_this_cpu_lacks_is_not_the_fault(tmp_path, sandbo
         )
     assert execution.status is ProgramStatus.NOT_RUN
     assert "has no jit:none" in execution.words
+
+
+def test_a_death_before_any_plan_is_reproduced_on_the_primitive_that_takes_its_case(tmp_path, sandbox):
+    with written(tmp_path, sandbox.spec, claimed("dgrad x=1x1x4 w=1x1x2 dtype=u8", "hang")) as runner:
+        variables = toolchain.variables(OneDnnReproducer(), sandbox.environment)
+        execution = runner.run([sys.executable, "repro.py"], variables)
+    assert "deconvolution" in (tmp_path / "repro.py").read_text().splitlines()[0]
+    assert execution.status is ProgramStatus.PASSED, execution

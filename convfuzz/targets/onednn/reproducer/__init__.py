@@ -139,7 +139,9 @@ class OneDnnReproducer(Reproducer):
 
 
 def _request(case: Case) -> Request:
-    return Request(*(name in plan_of(case).settings for name in Request._fields))
+    """A death while plans are listed names none. What only the deconvolution takes was then asked of that."""
+    named = Request(*(name in plan_of(case).settings for name in Request._fields))
+    return named if named.takes(case) else named._replace(deconv=True)
 
 
 def _variant(case: Case) -> Variant:
