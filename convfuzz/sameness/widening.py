@@ -39,8 +39,10 @@ class WiderRegions:
         """Takes a failure that was minimized to this finding.
 
         It widens nothing if it lacks a distinctive need, or every need. The region would then hold the
-        engine's other faults.
+        engine's other faults. So would that of a finding that needs an earlier call, which no case shows.
         """
+        if known.finding.history:
+            return
         waived = known.unmet_by(run)
         left = {name: need for name, need in known.needs.items() if name not in waived}
         if distinctive(left) != distinctive(known.needs) or (known.core and not core(left)):

@@ -19,7 +19,7 @@ def run(line, engine="a", verdict=Verdict.WRONG):
     return Run(Case.parse(line), Plan(engine), verdict, rank=0)
 
 
-def is_settled(folder, smallest, minimized, later):
+def is_settled(folder, smallest, minimized, later, history=()):
     """Whether the later failure, which waits meanwhile or comes afterwards, is spared an investigation."""
     tracker = Driver(folder, ScriptedFarm(correct, gpu())).campaign.tracker
 
@@ -29,7 +29,7 @@ def is_settled(folder, smallest, minimized, later):
     meet(minimized)
     taken, _ = tracker.queue.take(gpu().id, bool, 0.0)
     meet(later)
-    finding = Finding(smallest, minimized.pinned, gpu(), region=CURED_BY_BETA)
+    finding = Finding(smallest, minimized.pinned, gpu(), history=history, region=CURED_BY_BETA)
     tracker.conclude(taken.failure, InvestigateResult(finding), 0.0)
     waits = bool(tracker.queue.held())
     meet(run(f"{later.case} seed=7", later.engine, later.verdict))
@@ -79,3 +79,8 @@ def test_a_type_that_was_seen_to_fail_says_nothing_of_a_third(tmp_path):
 )
 def test_no_region_loses_a_distinctive_need_or_its_last(tmp_path, smallest, lacking):
     assert not is_settled(tmp_path, run(smallest), run(lacking), run(f"{lacking} stride=2"))
+
+
+def test_a_finding_that_needs_an_earlier_call_keeps_its_region(tmp_path):
+    smallest, plain = run("fwd x=1x1x9 w=1x1x1"), "fwd x=1x1x1 w=1x1x1"
+    assert not is_settled(tmp_path, smallest, run(plain), run(f"{plain} stride=2"), (Case.parse(SHORT),))
