@@ -71,8 +71,10 @@ class FailureTracker:
         """The failures that were settled since the refill under way listed what is pending."""
         shipped = catalog.shipped_faults() if state.options.with_shipped else ShippedFaults()
         self._shipped = shipped.of_target(state.options.target)
-        self.updates = [Update(tuple(self._findings.values()), shipped=self._shipped.faults)]
+        self.updates = [Update(tuple(self._findings.values()))]
         """What workers must learn. It only grows, and each worker is sent what it hasn't had."""
+        self.shipped_update = Update(shipped=self._shipped.faults)
+        """It is large, so a worker gets it only with its first investigation."""
         self._tensors_sent: set[str] = set()
         self._send_tensors(case for each in self._findings.values() for case in each.cases)
         self._refill = self._pending() if state.cases or self.settling else None

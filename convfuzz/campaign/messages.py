@@ -37,7 +37,7 @@ class WorkerSetup:
 
 
 class Update(NamedTuple):
-    """Something that every worker learns before its next task."""
+    """Something that a worker learns before its next task."""
 
     findings: tuple[Finding, ...] = ()
     tensors: tuple[tuple[str, bytes], ...] = ()

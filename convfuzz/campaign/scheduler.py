@@ -55,6 +55,7 @@ class WorkerState:
     activity: str = SEARCHING
     """What its last task is for."""
     updates_sent: int = 0
+    knows_shipped: bool = False
     notes_sent: int = 0
     advised_at: float = -math.inf
     memory: int = 0
@@ -237,9 +238,12 @@ class Scheduler:
         return advice
 
     def _submit(self, worker: WorkerState, task: Task) -> None:
-        updates = self._tracker.updates
-        self._farm.submit(worker.id, task, updates[worker.updates_sent :])
-        worker.updates_sent = len(updates)
+        updates = self._tracker.updates[worker.updates_sent :]
+        worker.updates_sent += len(updates)
+        if isinstance(task, InvestigateTask) and not worker.knows_shipped:
+            updates.append(self._tracker.shipped_update)
+            worker.knows_shipped = True
+        self._farm.submit(worker.id, task, updates)
         worker.tasks.append(task)
         self.unanswered[type(task)] += 1
         if isinstance(task, TriageTask):

@@ -36,6 +36,16 @@ _CONNECT_SECONDS = 180.0
 _OUTPUT_TAIL_BYTES = 8192
 
 
+class _PickledOnce:
+    """An update that unpickles as itself. Every worker gets it, and pickling findings is slow."""
+
+    def __init__(self, update: Update) -> None:
+        self._update, self._bytes = update, pickle.dumps(update)  # Held, so that its id stays its own.
+
+    def __reduce__(self) -> tuple[object, tuple[bytes]]:
+        return pickle.loads, (self._bytes,)
+
+
 class FarmProxy:
     """A `Farm` on the cluster at `address`, or on a Ray of its own. `close` removes `folder`."""
 
@@ -46,6 +56,7 @@ class FarmProxy:
         self._tasks: defaultdict[int, dict[int, Task]] = defaultdict(dict)
         """Each worker's unanswered tasks, by ticket."""
         self._tickets = itertools.count()
+        self._updates: dict[int, _PickledOnce] = {}
         self._patience, self._silent = head_silence_seconds(), 0.0
         self._error: UserError | None = None
         # In memory, so that a full disk doesn't stop the client.
@@ -95,7 +106,11 @@ class FarmProxy:
     def submit(self, worker: int, task: Task, updates: list[Update]) -> None:
         ticket = next(self._tickets)
         self._tasks[worker][ticket] = task
-        self._send(Submit(worker, ticket, pickle.dumps((task, updates))))
+        self._updates.update(
+            (id(each), _PickledOnce(each)) for each in updates if id(each) not in self._updates
+        )
+        pickled = [self._updates[id(each)] for each in updates]
+        self._send(Submit(worker, ticket, pickle.dumps((task, pickled))))
 
     def halt(self, worker: int) -> None:
         self._send(Halt(worker))

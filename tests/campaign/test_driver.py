@@ -336,3 +336,18 @@ def test_a_worker_counts_as_searching_until_the_batch_before_its_triage_has_ende
     spent = driver.state.tally.task_seconds
     triaged = sum(not isinstance(task, BatchTask) for task, _ in farm.done)
     assert 0 < spent.total() - spent["searching"] <= triaged * (TRIAGE_SECONDS + 0.25)
+
+
+def test_a_worker_gets_the_shipped_faults_once_and_only_to_investigate(tmp_path):
+    farm, sent = ScriptedFarm(every_tenth_is_wrong, *[gpu()] * 8), []
+    submit = farm.submit
+
+    def noting(worker, task, updates):
+        sent.extend((worker, type(task)) for each in updates if each.shipped)
+        investigators.update([worker] * isinstance(task, InvestigateTask))
+        submit(worker, task, updates)
+
+    farm.submit, investigators = noting, Counter()
+    Driver(tmp_path, farm, cases=3000).run()
+    assert sorted(sent) == [(worker, InvestigateTask) for worker in sorted(investigators)]
+    assert len(investigators) < min(8, investigators.total())
