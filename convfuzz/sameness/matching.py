@@ -79,14 +79,14 @@ class Known:
 
     def covers(self, case: Case, plan: Plan, values: dict[str, list[Value]]) -> bool:
         """Whether a case on a plan lies in the finding's region. `values` are its `values_by_need`."""
-        if not all(self._has(name, need, case, plan, values) for name, need in self.needs.items()):
+        if any(self._lacking(case, plan, values)):
             return False
         if self.standing.kind is Kind.MISSING_REFUSAL:
             limits = promises_of(self.target).limits_passed(case, self.run.plan)
             return self.standing.promise in limits
         if self.is_scattered or (self.run.verdict is Verdict.IMPRECISE and self.is_library):
             return True  # Its neighbours pass or fail by chance.
-        if any(values[name][0] in cures for name, cures in self.curing_settings.items()):
+        if any(self._curing(values)):
             return False
         # Where nothing unusual is needed, the fault may lie in what is small, as with an axis of size 1.
         small = () if self.core or self.run.verdict is Verdict.IMPRECISE else self._counts
@@ -94,12 +94,8 @@ class Known:
 
     def unmet_by(self, run: Run) -> frozenset[str]:
         """The needs that a run lacks, and those of its settings with which the smallest case passes."""
-        case, values = run.case, values_by_need(run.case)
-        lacking = (
-            name for name, need in self.needs.items() if not self._has(name, need, case, run.plan, values)
-        )
-        curing = (name for name, cures in self.curing_settings.items() if values[name][0] in cures)
-        return frozenset((*lacking, *curing))
+        values = values_by_need(run.case)
+        return frozenset((*self._lacking(run.case, run.plan, values), *self._curing(values)))
 
     def has_at_least_its_needs(self, case: Case, plan: Plan, values: dict[str, list[Value]]) -> bool:
         """As `covers`, with no regard to where samples above the smallest case pass, or to types and layouts.
@@ -151,6 +147,12 @@ class Known:
                 changes |= {each: 0 for each in values if need_name(each) == "skew"}
             if (name not in ROUTING or not self.core) and (cured := fitted(case, changes, stretch=True)):
                 yield cured
+
+    def _lacking(self, case: Case, plan: Plan, values: dict[str, list[Value]]) -> Iterator[str]:
+        return (name for name, need in self.needs.items() if not self._has(name, need, case, plan, values))
+
+    def _curing(self, values: dict[str, list[Value]]) -> Iterator[str]:
+        return (name for name, cures in self.curing_settings.items() if values[name][0] in cures)
 
     def _has(self, name: str, need: Value, case: Case, plan: Plan, values: dict[str, list[Value]]) -> bool:
         if name in CHOICES:
