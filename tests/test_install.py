@@ -109,3 +109,16 @@ def test_a_gpu_that_is_too_old_is_told_so(monkeypatch, capability, runtime, cudn
         return
     with pytest.raises(UserError, match=f"too old for {dropped_by}: .* is 7.5 .* --library cudnn==9.10"):
         spec.kind.load(spec)
+
+
+@pytest.mark.parametrize(("status", "words"), [(2, "memory is too full"), (100, "none works here: refused")])
+def test_a_full_gpu_is_told_from_a_missing_one(monkeypatch, status, words):
+    def refuse(_):
+        error = RuntimeError("refused")
+        error.status = status
+        raise error
+
+    calls = SimpleNamespace(runtimeGetVersion=lambda: 12090, free=refuse)
+    monkeypatch.setattr(cuda, "import_cupy", lambda: SimpleNamespace(cuda=SimpleNamespace(runtime=calls)))
+    with pytest.raises(UserError, match=words):
+        cuda.require_cupy()

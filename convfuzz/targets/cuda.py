@@ -8,6 +8,8 @@ from convfuzz.targets.gpu_wheels import install_hint
 
 OLDEST_CAPABILITY = (7, 5)
 """Turing's. CUDA 13 and cuDNN 9.11 dropped Maxwell, Pascal and Volta."""
+OUT_OF_MEMORY = 2
+"""cudaErrorMemoryAllocation and CUDA_ERROR_OUT_OF_MEMORY."""
 
 
 class _StreamAddress(NamedTuple):
@@ -34,6 +36,8 @@ def require_cupy() -> Any:
             require_recent_gpu("CUDA 13")
         cupy.cuda.runtime.free(0)
     except RuntimeError as error:
+        if getattr(error, "status", None) == OUT_OF_MEMORY:
+            raise UserError("The GPU's memory is too full for another process to start on it.") from None
         raise UserError(f"This target needs an NVIDIA GPU, and none works here: {error}") from None
     return cupy
 

@@ -15,10 +15,10 @@ import cupy
 from convfuzz.records.stamps import short_hash
 from convfuzz.runner.lane import MemoryBudget
 from convfuzz.targets.base import Fatal
+from convfuzz.targets.cuda import OUT_OF_MEMORY
 
 runtime = cupy.cuda.runtime
 
-_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation and CUDA_ERROR_OUT_OF_MEMORY
 _NOT_READY = 600  # cudaErrorNotReady
 # Each process needs about this much for its context and the library's kernels, besides its buffers.
 _CONTEXT_BYTES = 2**30
@@ -84,7 +84,7 @@ def watched() -> Iterator[None]:
     try:
         yield
     except (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
-        if error.status == _OUT_OF_MEMORY:
+        if error.status == OUT_OF_MEMORY:
             raise MemoryError("the GPU is full") from None
         raise Fatal(str(error)) from None
 
