@@ -137,6 +137,9 @@ class Known:
         """`case` without one of the finding's needs, the most telling first."""
         if case.data_kind is DataKind.FILE:
             case = case.replace(data="ints")  # A user's tensors fit only their own shape.
+        if self.standing.kind is Kind.MISSING_REFUSAL:
+            # A failure that recurs inside the documented support is a defect besides.
+            yield promises_of(self.target).within_limits(case, self.run.plan)
         values = parameters(case)
         names = [name for name in self.needs if name in map(need_name, values)]
         if (limit := self.finding.region.limit) and (smaller := below(limit, case)):

@@ -24,7 +24,7 @@ from convfuzz.records.stamps import now
 from convfuzz.regions.conditions import condition_sentence
 from convfuzz.sameness import links
 from convfuzz.sameness.grouping import Grouping
-from convfuzz.sameness.matching import Matcher
+from convfuzz.sameness.matching import Known, Matcher
 from convfuzz.sameness.signing import Signer
 
 LABELLED = Path(__file__).with_name("labelled")
@@ -188,6 +188,12 @@ def test_a_missing_refusal_explains_no_failure_inside_the_support(faults):
     inside = replace(finding.run, case=finding.run.case.replace(layout="nhwc"))
     assert Matcher([finding]).explaining(finding.run) == finding
     assert Matcher([finding]).explaining(inside) is None
+
+
+def test_a_missing_refusal_is_first_cured_by_keeping_to_the_documented_limit(faults):
+    known = Known(catalog.pick(faults, "124cbe4af190", "").finding("124cbe4af190"))
+    case = Case.parse("wgrad x=1x256x16777217 w=8x256x1 plan=engine70/default")
+    assert next(known.cured(case)) == case.replace(layout="nhwc")
 
 
 def test_a_case_whose_plainer_neighbours_gave_no_answer_is_not_called_the_plainest(faults):
