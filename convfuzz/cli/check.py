@@ -53,7 +53,7 @@ def command(
     target: TargetOption = None,
     library: LibraryOption = None,
     plans: Annotated[
-        str, typer.Option(help="all, or offered: only the library's own choices, none compiled at run time.")
+        str, typer.Option(help="all, or offered: the library's own choices, if precompiled or its first.")
     ] = "all",
     tensor_files: Annotated[
         list[Path] | None,

@@ -63,6 +63,8 @@ class Scope:
     """Engines that compile a kernel at run time, which takes about a second each."""
     most_compiled: int | None = 2
     """How many of their plans, chosen by the case; None for all."""
+    leading: bool = False
+    """In any event a plan of each such engine that the library ranks before all others: callers get it."""
     find: bool = False
     """Also count as offered what the library's own benchmarking call returns."""
     also: frozenset[str] = frozenset()
@@ -71,9 +73,9 @@ class Scope:
     """Run only the library's first choices: the plans of the best rank at which any builds."""
 
 
-OFFERED = Scope()
-FIRST_CHOICES = Scope(first=True)
-EVERY_ENGINE = Scope(unlisted=True, compiled=True, most_compiled=None)
+OFFERED = Scope(leading=True)
+FIRST_CHOICES = Scope(leading=True, first=True)
+EVERY_ENGINE = Scope(unlisted=True, compiled=True, most_compiled=None, leading=True)
 
 
 class Buffers(Protocol):

@@ -7,7 +7,7 @@ from convfuzz import Case
 from convfuzz.corpus import catalog
 from convfuzz.runner.sandbox import Sandbox
 from convfuzz.sameness.matching import Known
-from convfuzz.targets.base import Scope
+from convfuzz.targets.base import EVERY_ENGINE, FIRST_CHOICES, OFFERED, Scope
 from convfuzz.targets.cudnn.staging import vector_views
 from convfuzz.targets.registry import resolve
 
@@ -71,6 +71,25 @@ def test_the_newer_types_run_and_pass(cudnn, line):
     case = Case.parse(f"{line} x=2x32x8x8 w=32x32x3x3 pad=1 layout=nhwc")
     verdicts = {run.verdict for run in cudnn.run(case, Scope(compiled=True))}
     assert verdicts == {"pass"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "line",
+    [
+        "dgrad x=1x8x35x55 w=8x1x3x3 pad=0,2 groups=8 dtype=bf16",
+        "fwd x=8x31x31x61 w=31x1x1x1 groups=31 dtype=bf16 layout=nhwc",
+        "fwd x=33x96x3x16 w=8x96x3x3 pad=0:4,0 dtype=i8 out=f32",
+        "fwd x=2x256x14x18 w=256x256x1x1 dtype=e4m3 layout=nhwc",
+    ],
+)
+def test_a_first_choice_runs_though_it_compiles(cudnn, line):
+    def compiled_ranks(scope):
+        return {run.rank for run in cudnn.run(Case.parse(line), scope) if run.plan.traits.compiled}
+
+    assert compiled_ranks(FIRST_CHOICES) == {0}
+    assert 0 in compiled_ranks(OFFERED) & compiled_ranks(EVERY_ENGINE)
+    assert not compiled_ranks(Scope())
 
 
 def test_vectors_hold_neighbouring_channels_whatever_the_strides():

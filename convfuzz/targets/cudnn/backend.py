@@ -217,13 +217,15 @@ def backend_plans(
     """The plans for the GPU of `handle`, or for that of a `description`, which needs none to be here."""
     device, compiles = Device(handle, description), _compiles(library, case, scope)
     may_compile = _compiles(library, case, replace(scope, compiled=True))
-    generic = may_compile and any(name.startswith(EngineSet.GENERIC) for name in scope.also)
+    wants_generic = scope.leading or any(name.startswith(EngineSet.GENERIC) for name in scope.also)
+    generic = may_compile and wants_generic
 
     def plans_of(engines: EngineSet, variant: Variant) -> list[_EnginePlan]:
         # The engines that compile take no vectors, and ConvBiasAct's no alpha: the generic set stands in.
-        allowed = may_compile and engines is not EngineSet.BIAS_ACT and variant.lanes == 1
+        takes = engines is not EngineSet.BIAS_ACT and variant.lanes == 1
         listing = _Listing(library, device, case, engines, variant)
-        return _plans_of(listing, case, replace(scope, compiled=compiles and allowed), allowed)
+        narrowed = replace(scope, compiled=compiles and takes, leading=scope.leading and takes)
+        return _plans_of(listing, case, narrowed, may_compile and takes)
 
     plans = gathered(
         partial(plans_of, engines, variant)
@@ -275,18 +277,21 @@ def _list(listing: _Listing, case: Case, scope: Scope, may_compile: bool) -> lis
     asked = filter(None, map(knob_settings.parse_name, sorted(scope.also)))
     also = [index for index, _ in asked if listing.name(index) in scope.also]
 
-    def add(index: int, knobs: Knobs) -> _EnginePlan | None:
+    choices = listing.offered()
+    leading = _leading(listing, choices) if scope.leading else set()
+
+    def add(index: int, knobs: Knobs, rank: int | None = None) -> _EnginePlan | None:
         traits = listing.traits(index)
-        compiles = scope.compiled or named or (may_compile and index in also)
+        compiles = scope.compiled or named or rank in leading or (may_compile and index in also)
         if traits is None or (traits.compiled and not compiles):
             return None
         runnable = _EnginePlan(listing, index, knobs, traits)
-        if within_limits and common_limit_passed(case, runnable.plan):
+        if within_limits and rank not in leading and common_limit_passed(case, runnable.plan):
             return None
         return plans.setdefault(runnable.plan, runnable)
 
-    for rank, (index, knobs, config) in enumerate(listing.offered()):
-        runnable = add(index, knobs) if not named or index == named[0] else None
+    for rank, (index, knobs, config) in enumerate(choices):
+        runnable = add(index, knobs, rank) if not named or index == named[0] else None
         if runnable and runnable.rank is None:
             runnable.rank, runnable.config = rank, config
     if named and named[1] is not None:
@@ -314,4 +319,15 @@ def _list(listing: _Listing, case: Case, scope: Scope, may_compile: bool) -> lis
     random.shuffle(compiled)
     one_each = {each.index: each for each in compiled if each.index in also}
     kept = [*one_each.values(), *compiled[: scope.most_compiled if scope.compiled else 0]]
+    kept += [each for each in compiled if each.rank in leading]
     return [each for each in plans.values() if not each.plan.traits.compiled or each in kept]
+
+
+def _leading(listing: _Listing, choices: list[tuple[int, Knobs, int]]) -> set[int]:
+    """The best rank of each engine that compiles and is offered before any that doesn't."""
+    best: dict[int, int] = {}
+    for rank, (index, _, _) in enumerate(choices):
+        if (traits := listing.traits(index)) and not traits.compiled:
+            break
+        best.setdefault(index, rank)
+    return set(best.values())
