@@ -1,4 +1,4 @@
-"""Where the sandboxes of one GPU spend their time on mixed.txt, without Ray."""
+"""Where the sandboxes of one GPU spend their time on mixed.txt's precompiled plans, without Ray."""
 
 import argparse
 import multiprocessing
@@ -17,6 +17,7 @@ from convfuzz.runner.child.jobs import JobRunner
 from convfuzz.runner.child.serve import make_lanes
 from convfuzz.runner.messages import Job
 from convfuzz.runner.status import SharedStatus
+from convfuzz.targets.base import Scope
 from convfuzz.targets.cudnn.constants import Attr
 from convfuzz.targets.registry import resolve
 
@@ -61,7 +62,7 @@ def one_process(processes: int, share: int) -> tuple[Counter[str], int]:
             setattr(target.library, name, timed(spent, function, partial(heading, name)))
     with mock.patch("time.sleep", timed(spent, time.sleep, lambda *_: "waiting for the GPU")):
         for serial, case in enumerate(cases):
-            runner.start(serial, Job(case))
+            runner.start(serial, Job(case, Scope()))
         while runner.busy:
             runner.advance()
     spent["convfuzz, its own launches and this stopwatch"] = time.perf_counter() - began - sum(spent.values())
